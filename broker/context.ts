@@ -1,0 +1,17 @@
+import type { Durability } from '#metadata/rows';
+import type { Metadata } from '#metadata/types';
+import type { Runtime } from '#runtime/runtime';
+import type { Directory } from './cluster/types.ts';
+import type { Tuning } from './settings.ts';
+import type { Shards } from './streams/types.ts';
+
+/** What a feature of the broker (topics, groups) is built on. */
+export interface BrokerContext {
+  readonly runtime: Runtime;
+  readonly metadata: Metadata;
+  readonly shards: Shards;
+  readonly directory: Directory;
+  /** For topics without `weir.durability`, and for coordinator slots. */
+  readonly defaultDurability: Durability;
+  readonly tuning: Tuning;
+}

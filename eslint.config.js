@@ -1,0 +1,59 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import typescript from 'typescript-eslint';
+
+/** A layer imports only from the rows below its own. */
+const LAYERS = [['cli'], ['gateway'], ['broker'], ['metadata', 'wal'], ['objectstore'], ['protocol'], ['runtime']];
+const SOURCE = LAYERS.flat();
+
+function importRule(layer) {
+  const row = LAYERS.findIndex((names) => names.includes(layer));
+  const forbidden = LAYERS.slice(0, row + 1)
+    .flat()
+    .filter((name) => name !== layer);
+  const patterns = [{ regex: '^(\\.\\./){2}', message: 'Import by layer name, as in #runtime/clock.' }];
+  if (forbidden.length > 0) {
+    patterns.push({
+      regex: `^(#|(\\.\\./)+)(${forbidden.join('|')})/`,
+      message: `Imports run one way: ${LAYERS.map((names) => names.join(', ')).join(' → ')}.`,
+    });
+  }
+  return { files: [`${layer}/**/*.ts`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+}
+
+const ambient = 'Use the Clock or Random from runtime/, so that the simulator controls it.';
+
+export default defineConfig(
+  { ignores: ['dist', '.tools', '.weir'] },
+  js.configs.recommended,
+  typescript.configs.recommended,
+  { rules: { 'no-undef': 'off', '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }] } },
+  {
+    files: SOURCE.map((layer) => `${layer}/**/*.ts`),
+    ignores: ['**/generated/**'],
+    extends: [typescript.configs.recommendedTypeCheckedOnly],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/prefer-promise-reject-errors': 'off',
+      '@typescript-eslint/switch-exhaustiveness-check': ['error', { considerDefaultExhaustiveForUnions: true }],
+    },
+  },
+  SOURCE.map(importRule),
+  {
+    files: SOURCE.filter((layer) => layer !== 'cli').map((layer) => `${layer}/**/*.ts`),
+    ignores: ['runtime/node/**'],
+    rules: {
+      'no-restricted-globals': [
+        'error',
+        ...['setTimeout', 'setInterval', 'setImmediate', 'performance'].map((name) => ({ name, message: ambient })),
+      ],
+      'no-restricted-properties': [
+        'error',
+        { object: 'Date', property: 'now', message: ambient },
+        { object: 'Math', property: 'random', message: ambient },
+        { object: 'AbortSignal', property: 'timeout', message: ambient },
+      ],
+    },
+  },
+);

@@ -1,0 +1,20 @@
+/** The batches of one stream, which lie together in a segment. */
+export interface SegmentRun {
+  streamId: number;
+  /** Where the stream's previous range ended. Below the first batch's base offset if there is a gap. */
+  startOffset: number;
+  sizeBytes: number;
+}
+
+export interface SegmentRange extends SegmentRun {
+  endOffset: number;
+  /** Where its batches start in the object. */
+  position: number;
+  maxTimestamp: number;
+}
+
+/** A range, with the object that holds it. */
+export interface LocatedRange extends SegmentRange {
+  key: string;
+  segmentBytes: number;
+}

@@ -1,0 +1,23 @@
+import { fileURLToPath } from 'node:url';
+import { defineConfig } from 'vitest/config';
+
+const root = fileURLToPath(new URL('.', import.meta.url));
+
+/** One tier of tests: a folder under test/. */
+function tier(name, options) {
+  return { extends: true, test: { name, include: [`test/${name}/**/*.test.ts`], ...options } };
+}
+
+const realProcesses = { testTimeout: 180_000, hookTimeout: 600_000 };
+
+export default defineConfig({
+  resolve: { alias: [{ find: /^#(\w+\/.*)$/, replacement: `${root}$1.ts` }] },
+  test: {
+    projects: [
+      tier('unit', { testTimeout: 30_000 }),
+      tier('simulation', { testTimeout: 600_000 }),
+      tier('kafka', realProcesses),
+      tier('system', realProcesses),
+    ],
+  },
+});
