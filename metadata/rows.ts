@@ -41,6 +41,8 @@ export interface ShardRow {
   epoch: number;
   /** The node that a planned move is taking it to. */
   targetNodeId: number | null;
+  /** The balancer leaves it alone until then, since an operator placed it. */
+  heldUntilMs: number;
   /** Whether its owner may acknowledge from the WAL. Only then can a lost WAL cost it acknowledged writes. */
   exposed: boolean;
   logStart: number;
