@@ -1,0 +1,156 @@
+/** The records inside a batch. Compression is left to the caller: see compression/. */
+import { assert } from '#runtime/assert';
+import {
+  BATCH_HEADER_BYTES,
+  BATCH_MAGIC,
+  BATCH_PREFIX_BYTES,
+  NO_PRODUCER_ID,
+  NO_TIMESTAMP,
+  baseOffsetOf,
+  baseTimestampOf,
+  batchSizeBytes,
+  codecOf,
+  hasLogAppendTime,
+  maxTimestampOf,
+  recordCountOf,
+  renewCrc,
+} from './batch-header.ts';
+import { Reader } from './reader.ts';
+import { Writer } from './writer.ts';
+
+export interface RecordHeader {
+  key: string;
+  value: Buffer | null;
+}
+
+export interface NewRecord {
+  timestamp: number;
+  key?: Buffer | null;
+  value: Buffer | null;
+  headers?: readonly RecordHeader[];
+  /** By default the base offset plus the record's index. Offsets rise, and may have gaps. */
+  offset?: number;
+}
+
+export interface StoredRecord {
+  offset: number;
+  timestamp: number;
+  key: Buffer | null;
+  value: Buffer | null;
+  headers: RecordHeader[];
+}
+
+export interface NewBatch {
+  baseOffset?: number;
+  records: readonly NewRecord[];
+  producer?: { id: number; epoch: number; baseSequence: number };
+  leaderEpoch?: number;
+  /** Flags such as TRANSACTIONAL. The codec's bits come from `compression`. */
+  attributes?: number;
+  /** By default the offset after the last record's. */
+  endOffset?: number;
+  compression?: { id: number; compress(plain: Buffer): Buffer };
+}
+
+const NO_PRODUCER = { id: NO_PRODUCER_ID, epoch: -1, baseSequence: -1 };
+const NO_HEADERS: readonly RecordHeader[] = [];
+
+function varintSizeBytes(value: number): number {
+  let sizeBytes = 1;
+  for (let magnitude = value < 0 ? -value - 1 : value; magnitude >= 64 && sizeBytes < 10; sizeBytes++) {
+    magnitude = Math.floor(magnitude / 128);
+  }
+  return sizeBytes;
+}
+
+function fieldSizeBytes(field: Buffer | null): number {
+  return field === null ? 1 : varintSizeBytes(field.length) + field.length;
+}
+
+function writeField(writer: Writer, field: Buffer | null): void {
+  if (field === null) writer.varint(-1);
+  else writer.varint(field.length).raw(field);
+}
+
+function writeRecord(writer: Writer, record: NewRecord, offsetDelta: number, baseTimestamp: number): void {
+  const { key = null, value, headers = NO_HEADERS } = record;
+  const timestampDelta = record.timestamp - baseTimestamp;
+  const headerFields = headers.flatMap((header) => [Buffer.from(header.key), header.value]);
+  let sizeBytes = 1 + varintSizeBytes(timestampDelta) + varintSizeBytes(offsetDelta);
+  sizeBytes += fieldSizeBytes(key) + fieldSizeBytes(value) + varintSizeBytes(headers.length);
+  for (const field of headerFields) sizeBytes += fieldSizeBytes(field);
+
+  writer.varint(sizeBytes).int8(0).varlong(timestampDelta).varint(offsetDelta);
+  writeField(writer, key);
+  writeField(writer, value);
+  writer.varint(headers.length);
+  for (const field of headerFields) writeField(writer, field);
+}
+
+/** A whole batch with a valid CRC, in a buffer of its own. */
+export function buildBatch(batch: NewBatch): Buffer {
+  const { baseOffset = 0, records, producer = NO_PRODUCER, leaderEpoch = -1, attributes = 0, compression } = batch;
+  const baseTimestamp = records[0]?.timestamp ?? NO_TIMESTAMP;
+  let maxTimestamp = NO_TIMESTAMP;
+  let offsetDelta = -1;
+  const plain = new Writer();
+  records.forEach((record, index) => {
+    offsetDelta = record.offset === undefined ? index : record.offset - baseOffset;
+    maxTimestamp = Math.max(maxTimestamp, record.timestamp);
+    writeRecord(plain, record, offsetDelta, baseTimestamp);
+  });
+  const compressed = compression?.compress(plain.toBuffer());
+  const sizeBytes = BATCH_HEADER_BYTES + (compressed?.length ?? plain.sizeBytes);
+
+  const header = new Writer(BATCH_HEADER_BYTES);
+  header.int64(baseOffset).int32(sizeBytes - BATCH_PREFIX_BYTES);
+  header.int32(leaderEpoch).int8(BATCH_MAGIC).int32(0);
+  header.int16(attributes | (compression?.id ?? 0));
+  header.int32(batch.endOffset === undefined ? offsetDelta : batch.endOffset - 1 - baseOffset);
+  header.int64(baseTimestamp).int64(maxTimestamp);
+  header.int64(producer.id).int16(producer.epoch).int32(producer.baseSequence).int32(records.length);
+
+  const bytes = Buffer.concat([header.toBuffer(), ...(compressed ? [compressed] : plain.toParts())], sizeBytes);
+  renewCrc(bytes);
+  return bytes;
+}
+
+/** What follows the header of the batch at `at`: its records, compressed if the batch is. */
+export function payloadOf(bytes: Buffer, at = 0): Buffer {
+  return bytes.subarray(at + BATCH_HEADER_BYTES, at + batchSizeBytes(bytes, at));
+}
+
+function readField(reader: Reader): Buffer | null {
+  const sizeBytes = reader.varint();
+  return sizeBytes < 0 ? null : reader.raw(sizeBytes);
+}
+
+function readHeader(reader: Reader): RecordHeader {
+  return { key: reader.utf8(reader.varint()), value: readField(reader) };
+}
+
+/**
+ * The records of the stored batch that starts `batch`. Keys and values are views, not copies. A compressed batch needs
+ * `plain`, its decompressed payload. Damage is a `corrupt` error, though the CRC is not checked here.
+ */
+export function readRecords(batch: Buffer, plain?: Buffer): StoredRecord[] {
+  assert(plain !== undefined || codecOf(batch) === 0, 'a compressed batch is read with its decompressed payload');
+  const baseOffset = baseOffsetOf(batch);
+  const baseTimestamp = baseTimestampOf(batch);
+  const appendTime = hasLogAppendTime(batch) ? maxTimestampOf(batch) : undefined;
+  const reader = Reader.ofStored(plain ?? payloadOf(batch), 'a record batch');
+  return reader.elements(recordCountOf(batch), () => {
+    const end = reader.varint() + reader.at;
+    reader.skip(1);
+    const createTime = baseTimestamp + reader.varlong();
+    const record = {
+      offset: baseOffset + reader.varint(),
+      timestamp: appendTime ?? createTime,
+      key: readField(reader),
+      value: readField(reader),
+      headers: reader.elements(reader.varint(), readHeader),
+    };
+    if (reader.at !== end) throw reader.malformed("a record's fields do not fill its length");
+    return record;
+  });
+}
