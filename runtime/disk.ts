@@ -9,6 +9,15 @@ export interface File {
   close(): Promise<void>;
 }
 
+/** A file whose writes are durable when they resolve. Where the system allows, it bypasses the page cache. */
+export interface DurableFile extends Omit<File, 'write' | 'sync'> {
+  /**
+   * `position` is a multiple of `BLOCK_BYTES`, and each part is whole blocks of memory from `Disk.allocate`, which must
+   * not change until the call settles. A power cut meanwhile leaves each 512-byte sector either old or new.
+   */
+  write(parts: readonly Buffer[], position: number): Promise<void>;
+}
+
 export interface Lock {
   release(): void;
 }
@@ -16,11 +25,17 @@ export interface Lock {
 export interface Disk {
   /** Opens a file for reading and writing, and creates it if it is missing. */
   open(path: string): Promise<File>;
+  /** As `open`. */
+  openDurable(path: string): Promise<DurableFile>;
+  /** Zeroed memory for the writes of a `DurableFile`. Make a few and keep them. */
+  allocate(sizeBytes: number): Buffer;
   /** The whole file, or undefined if there is none. */
   readFile(path: string): Promise<Buffer | undefined>;
   /** Names in a folder, sorted. A missing folder has none. */
   list(folder: string): Promise<string[]>;
+  /** Makes the missing parents too. */
   makeFolder(folder: string): Promise<void>;
+  /** Moves a file over any other, or a folder to a free name. */
   rename(paths: { from: string; to: string }): Promise<void>;
   /** Removes a file, or a folder with its contents. A missing one is no error. */
   remove(path: string): Promise<void>;
