@@ -1,0 +1,137 @@
+/**
+ * The outside programs that tests and benchmarks use. Each comes from PATH, else from a container where Docker runs
+ * (servers only), else from its package registry into `.tools/`. Nothing here needs vitest.
+ */
+import { createHash } from 'node:crypto';
+import { existsSync, readdirSync, readFileSync, realpathSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { ETCD } from '../../cli/programs/etcd.ts';
+import { findOnPath, findOrInstall, installOnce, missingProgram, runInstaller } from '../../cli/programs/install.ts';
+import { processLauncher } from '../../cli/programs/launcher.ts';
+import { MINIO } from '../../cli/programs/minio.ts';
+import { containerLauncher, dockerRuns } from './programs-container.ts';
+
+export const TOOLS_DIR = process.env.WEIR_TOOLS_DIR ?? fileURLToPath(new URL('../../.tools', import.meta.url));
+export const CLIENTS_DIR = fileURLToPath(new URL('../clients', import.meta.url));
+
+function required(command: string, remedy: string) {
+  const path = findOnPath(command);
+  if (!path) throw missingProgram(command, remedy);
+  return path;
+}
+
+const java = () => required('java', 'install a JDK, 17 or newer');
+
+/** Names an install after the files that it is built from, so that changing one builds it again. */
+function nameFor(prefix: string, files: string[]) {
+  const hash = createHash('sha256');
+  for (const file of files) hash.update(readFileSync(file));
+  return `${prefix}-${hash.digest('hex').slice(0, 12)}`;
+}
+
+function filesIn(folder: string, pattern: RegExp) {
+  const names = readdirSync(folder).filter((name) => pattern.test(name));
+  return names.sort().map((name) => join(folder, name));
+}
+
+async function serverLauncher(program) {
+  if (!findOnPath(program.command) && (await dockerRuns())) return containerLauncher(program.command, program.command);
+  return processLauncher(await findOrInstall(program, TOOLS_DIR));
+}
+
+/** The jars of a Kafka distribution whose scripts are on PATH. */
+function kafkaLibsOnPath() {
+  const script = findOnPath('kafka-server-start.sh');
+  const libs = script && join(dirname(realpathSync(script)), '..', 'libs');
+  return libs && existsSync(libs) ? libs : undefined;
+}
+
+async function kafkaLibsFromMaven() {
+  const pom = join(CLIENTS_DIR, 'java', 'pom.xml');
+  return installOnce(TOOLS_DIR, nameFor('kafka', [pom]), async (folder) => {
+    const maven = required('mvn', "install Maven, or put the bin folder of Apache Kafka 4's download on PATH");
+    await runInstaller(maven, ['-B', '-q', '-f', pom, 'dependency:copy-dependencies', `-DoutputDirectory=${folder}`]);
+  });
+}
+
+const SOURCES = {
+  /** A launcher for `startMinio`. */
+  minio: () => serverLauncher(MINIO),
+
+  /** A launcher for `startEtcd`. */
+  etcd: () => serverLauncher(ETCD),
+
+  /** `{ java, libs, classpath }`: Apache Kafka's broker, tools and Java client, on this machine. */
+  async 'kafka-jars'() {
+    const command = java();
+    const libs = kafkaLibsOnPath() ?? (await kafkaLibsFromMaven());
+    return { java: command, libs, classpath: join(libs, '*') };
+  },
+
+  /** `{ launcher, classpath }`: a shell in which `java` can run Apache Kafka's broker. */
+  async kafka() {
+    if (!kafkaLibsOnPath() && (await dockerRuns())) {
+      return { launcher: containerLauncher('kafka', '/bin/sh'), classpath: '/opt/kafka/libs/*' };
+    }
+    return { launcher: processLauncher('/bin/sh'), classpath: (await program('kafka-jars')).classpath };
+  },
+
+  /** `{ java, classpath }`: the jars, and the compiled programs of test/clients/java. */
+  async 'java-clients'() {
+    const jars = await program('kafka-jars');
+    const sources = filesIn(join(CLIENTS_DIR, 'java'), /\.java$/);
+    const classes = await installOnce(TOOLS_DIR, nameFor('java-clients', sources), async (folder) => {
+      const javac = required('javac', 'install a JDK, 17 or newer');
+      await runInstaller(javac, ['-proc:none', '-cp', jars.classpath, '-d', folder, ...sources]);
+    });
+    return { java: jars.java, classpath: `${classes}:${jars.classpath}` };
+  },
+
+  /** The path of a Python that can import confluent_kafka. */
+  async 'confluent-kafka'() {
+    const requirements = join(CLIENTS_DIR, 'python', 'requirements.txt');
+    const venv = await installOnce(TOOLS_DIR, nameFor('python', [requirements]), async (folder) => {
+      await runInstaller(required('python3', 'install Python 3 with its venv module'), ['-m', 'venv', folder]);
+      await runInstaller(join(folder, 'bin', 'python'), ['-m', 'pip', 'install', '--quiet', '-r', requirements]);
+    });
+    return join(venv, 'bin', 'python');
+  },
+
+  /** The path of kcat. Debian's is wanted for its old librdkafka. */
+  async kcat() {
+    const apt = findOnPath('apt-get');
+    if (!findOnPath('kcat') && apt && process.getuid?.() === 0) {
+      await runInstaller(apt, ['update', '-qq']);
+      await runInstaller(apt, ['install', '-qq', '-y', '-o', 'DPkg::Lock::Timeout=300', 'kcat']);
+    }
+    return required('kcat', 'run `sudo apt-get install kcat` or `brew install kcat`');
+  },
+
+  /** The path of the program in test/clients/go, which drives franz-go, sarama and kafka-go. */
+  'go-clients': () => buildGoProgram('go-clients', join(CLIENTS_DIR, 'go')),
+};
+
+export type ProgramName = keyof typeof SOURCES;
+export const PROGRAM_NAMES = Object.keys(SOURCES) as ProgramName[];
+
+const found = new Map();
+
+/** Finds or installs a program. Rejects with the remedy if it cannot be had. */
+export function program(name: ProgramName) {
+  if (!found.has(name)) found.set(name, SOURCES[name]());
+  return found.get(name);
+}
+
+/** Builds the Go module in `sourceDir`, unless that has been done for these sources, and returns the binary's path. */
+export async function buildGoProgram(name: string, sourceDir: string) {
+  const sources = filesIn(sourceDir, /\.go$|^go\.(mod|sum)$/);
+  const built = await installOnce(TOOLS_DIR, nameFor(name, sources), async (folder) => {
+    await runInstaller(
+      required('go', 'install Go'),
+      ['build', '-buildvcs=false', '-o', join(folder, name), '.'],
+      sourceDir,
+    );
+  });
+  return join(built, name);
+}
