@@ -18,3 +18,8 @@ export interface LocatedRange extends SegmentRange {
   key: string;
   segmentBytes: number;
 }
+
+/** A part of a range that is verified as one: whole batches. */
+export interface Block extends SegmentRange {
+  checksum: number;
+}

@@ -1,3 +1,6 @@
+/** The most keys that S3 lists or deletes in one request. */
+export const KEYS_PER_REQUEST = 1000;
+
 export interface ListedObject {
   key: string;
   sizeBytes: number;
