@@ -7,6 +7,9 @@ export type Malformed = (problem: string) => Error;
 /** The most that a 16-bit length can state. Kafka holds compact strings to it too. */
 export const MAX_STRING_BYTES = 0x7fff;
 
+/** A small integer, so that the fields that hold it are never boxed. */
+const UNLIMITED = 2 ** 30 - 1;
+
 const malformedMessage: Malformed = (problem) => invalid('INVALID_REQUEST', `malformed message: ${problem}`);
 
 /**
@@ -18,10 +21,11 @@ export class Reader {
   at = 0;
   /** Reading stops here. */
   end: number;
-  /** How many more array elements may be read. Each costs far more memory than its bytes, so peers get a limit. */
-  elementsLeft = Infinity;
+  /** How many array elements may be read in all. Each costs far more memory than its bytes, so peers get a limit. */
+  maxElements = UNLIMITED;
   /** The longest string that may be read. */
-  maxStringBytes = Infinity;
+  maxStringBytes = UNLIMITED;
+  private elementsRead = 0;
 
   constructor(
     readonly buffer: Buffer,
@@ -170,11 +174,7 @@ export class Reader {
 
   /** Reads `count` elements, each of at least one byte. `context` is passed on, which saves callers a closure. */
   elements<T, C = undefined>(count: number, read: (reader: Reader, context: C) => T, context?: C): T[] {
-    if (count < 0 || count > this.remaining) {
-      throw this.malformed(`an array of ${count} elements with ${this.remaining} bytes left`);
-    }
-    if (count > this.elementsLeft) throw this.malformed('more array elements than the limit');
-    this.elementsLeft -= count;
+    this.spendElements(count);
     const elements = new Array<T>(count);
     for (let index = 0; index < count; index++) elements[index] = read(this, context as C);
     return elements;
@@ -184,11 +184,31 @@ export class Reader {
     return this.elements(this.uvarint() - 1, read);
   }
 
+  /** As `elements`, where a negative count stands for null. */
+  nullableElements<T, C>(count: number, read: (reader: Reader, context: C) => T, context?: C): T[] | null {
+    return count < 0 ? null : this.elements(count, read, context);
+  }
+
+  /** How many tagged fields a struct has. They count as elements. */
+  tagCount(): number {
+    const count = this.uvarint();
+    this.spendElements(count);
+    return count;
+  }
+
   /** Steps over a struct's tagged fields, none of which is known. */
   skipTags(): void {
-    for (let count = this.uvarint(); count > 0; count--) {
+    for (let count = this.tagCount(); count > 0; count--) {
       this.uvarint();
       this.skip(this.uvarint());
     }
+  }
+
+  private spendElements(count: number): void {
+    if (count < 0 || count > this.remaining) {
+      throw this.malformed(`an array of ${count} elements with ${this.remaining} bytes left`);
+    }
+    this.elementsRead += count;
+    if (this.elementsRead > this.maxElements) throw this.malformed(`more than ${this.maxElements} array elements`);
   }
 }
