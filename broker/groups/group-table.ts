@@ -1,0 +1,108 @@
+/**
+ * The groups of one slot, and how journal entries change them. Pure.
+ *
+ * - Applying `checkpoint()` to an empty table gives what applying every entry so far would give.
+ * - `spareBytes` is right as long as `recount` follows each change made to a group directly.
+ */
+import { ClassicGroup } from './classic-group.ts';
+import type { GroupEntry } from './entries.ts';
+import { MAX_GROUPS_PER_SLOT, MAX_SLOT_BYTES, OFFSETS_RETENTION_MS, SWEEP_INTERVAL_MS } from './limits.ts';
+import { Offsets, type OffsetKey } from './offsets.ts';
+
+const GROUP_OVERHEAD_BYTES = 256;
+/** With the largest metadata, this many offsets still fit one entry. */
+const OFFSETS_PER_ENTRY = 256;
+const KEYS_PER_ENTRY = 16_384;
+
+export interface Group {
+  readonly id: string;
+  classic: ClassicGroup;
+  readonly offsets: Offsets;
+  /** The wall time of its last commit or settled generation. */
+  activeAtMs: number;
+}
+
+export function emptyGroup(id: string, activeAtMs: number): Group {
+  return { id, classic: new ClassicGroup(), offsets: new Offsets(), activeAtMs };
+}
+
+export function offsetDeletions(groupId: string, keys: readonly OffsetKey[]): GroupEntry[] {
+  return runsOf(keys, KEYS_PER_ENTRY).map((run) => ({ kind: 'offsets-deleted', groupId, keys: run }));
+}
+
+export class GroupTable {
+  private readonly rows = new Map<string, { group: Group; countedBytes: number }>();
+  private sizeBytes = 0;
+
+  get(groupId: string): Group | undefined {
+    return this.rows.get(groupId)?.group;
+  }
+
+  all(): Group[] {
+    return Array.from(this.rows.values(), ({ group }) => group);
+  }
+
+  /** How much `group`, which need not be in the table yet, may grow. */
+  spareBytes(group: Group): number {
+    const spareBytes = MAX_SLOT_BYTES - this.sizeBytes;
+    if (this.rows.has(group.id)) return Math.max(0, spareBytes);
+    return this.rows.size < MAX_GROUPS_PER_SLOT ? Math.max(0, spareBytes - bytesOf(group)) : 0;
+  }
+
+  /** Adds `group`, or notes its new size. */
+  recount(group: Group): void {
+    const countedBytes = bytesOf(group);
+    this.sizeBytes += countedBytes - (this.rows.get(group.id)?.countedBytes ?? 0);
+    this.rows.set(group.id, { group, countedBytes });
+  }
+
+  apply(entry: GroupEntry): void {
+    if (entry.kind === 'group-deleted') {
+      this.sizeBytes -= this.rows.get(entry.groupId)?.countedBytes ?? 0;
+      this.rows.delete(entry.groupId);
+      return;
+    }
+    const group = this.get(entry.groupId) ?? emptyGroup(entry.groupId, 0);
+    if (entry.kind === 'offsets-deleted') {
+      for (const key of entry.keys) group.offsets.delete(key);
+    } else {
+      group.activeAtMs = entry.activeAtMs;
+      if (entry.kind === 'generation') group.classic = new ClassicGroup(entry.generation);
+      else for (const offset of entry.offsets) group.offsets.put(offset);
+    }
+    this.recount(group);
+  }
+
+  checkpoint(): GroupEntry[] {
+    return this.all().flatMap(({ id: groupId, classic, offsets, activeAtMs }): GroupEntry[] => [
+      { kind: 'generation', groupId, activeAtMs, generation: classic.settled },
+      ...runsOf(offsets.all(), OFFSETS_PER_ENTRY).map((run) => ({
+        kind: 'offsets' as const,
+        groupId,
+        activeAtMs,
+        offsets: run,
+      })),
+    ]);
+  }
+
+  /** The entries that remove a deserted group past its retention, or else its offsets of deleted topics. */
+  sweep(groupId: string, nowMs: number, topicExists: (topicId: string) => boolean): GroupEntry[] {
+    const group = this.get(groupId);
+    if (!group) return [];
+    const offsets = group.offsets.all();
+    const orphans = offsets.filter(({ topicId }) => !topicExists(topicId));
+    const keepMs = offsets.length > orphans.length ? OFFSETS_RETENTION_MS : SWEEP_INTERVAL_MS;
+    if (group.classic.isDeserted && nowMs - group.activeAtMs >= keepMs) return [{ kind: 'group-deleted', groupId }];
+    return offsetDeletions(groupId, orphans);
+  }
+}
+
+function bytesOf({ id, classic, offsets }: Group): number {
+  return GROUP_OVERHEAD_BYTES + Buffer.byteLength(id) + classic.sizeBytes + offsets.sizeBytes;
+}
+
+function runsOf<T>(items: readonly T[], length: number): T[][] {
+  const runs: T[][] = [];
+  for (let start = 0; start < items.length; start += length) runs.push(items.slice(start, start + length));
+  return runs;
+}

@@ -1,0 +1,217 @@
+import type { Node } from '#broker/cluster/types';
+import type { BrokerContext } from '#broker/context';
+import type { Principal } from '#broker/principal';
+import type { SlotFeature, Slots } from '#broker/slots/slots';
+import type { ShardRow } from '#metadata/rows';
+import { invalid, isTransient, WeirError } from '#runtime/errors';
+import { randomId } from '#runtime/random';
+import { Tasks } from '#runtime/tasks';
+import { abortable } from '#runtime/waiting';
+import { Coordinator } from './coordinator.ts';
+import { MAX_ID_BYTES, SWEEP_INTERVAL_MS } from './limits.ts';
+import { NO_POSITION, positionAfter, type OffsetKey, type StoredOffset } from './offsets.ts';
+import type {
+  GroupDescription,
+  GroupSummary,
+  JoinRequest,
+  JoinResult,
+  MemberClaim,
+  MemberIdentity,
+  PartitionPosition,
+  Position,
+  Refusals,
+  SyncRequest,
+  SyncResult,
+  TopicPartition,
+} from './types.ts';
+import { checkCommitSize, checkGroupId, checkJoin, checkNamed, metadataRefusal } from './validation.ts';
+
+/** Names in any case. An empty list lets every group through. */
+export interface GroupFilter {
+  readonly states: readonly string[];
+  readonly types: readonly string[];
+}
+
+/**
+ * Consumer groups and their offsets. Each operation must be asked of the group's coordinator; elsewhere it rejects as
+ * `retriable`, with the code NOT_COORDINATOR. Other refusals carry Kafka's codes too.
+ */
+export class Groups {
+  private readonly tasks: Tasks;
+  private readonly coordinators: SlotFeature<Coordinator>;
+
+  constructor(
+    private readonly context: BrokerContext,
+    private readonly slots: Slots,
+  ) {
+    this.tasks = new Tasks(context.runtime);
+    this.coordinators = slots.attach((slot) => new Coordinator(context.runtime, slot, this.tasks));
+    this.tasks.every('removing expired groups', SWEEP_INTERVAL_MS, (signal) => this.sweep(signal));
+  }
+
+  /** Refuses the joins and syncs that wait. What is stored stays as it is, so members go on after a restart. */
+  stop(): Promise<void> {
+    return this.tasks.stop();
+  }
+
+  /** Any broker answers. `key` is a group id or a transactional id: both hash to the same slots. */
+  findCoordinator(_principal: Principal, key: string): Promise<Node> {
+    return this.slots.coordinatorOf(key);
+  }
+
+  /** Resolves when the rebalance has gathered its members, which can take the group's longest rebalance time-out. */
+  async join(principal: Principal, groupId: string, request: JoinRequest): Promise<JoinResult> {
+    checkNamed(groupId);
+    checkJoin(request);
+    const clientId = Buffer.from(request.clientId).toString('utf8', 0, MAX_ID_BYTES);
+    // The group keeps the metadata, so it must not be a view of the request's whole buffer.
+    const protocols = request.protocols.map(({ name, metadata }) => ({ name, metadata: Buffer.from(metadata) }));
+    const freshMemberId = `${request.instanceId ?? clientId}-${randomId(this.context.runtime.random)}`;
+    const coordinator = await this.coordinatorOf(groupId);
+    return coordinator.join(
+      groupId,
+      { ...request, clientId, protocols },
+      { clientHost: principal.host, freshMemberId },
+    );
+  }
+
+  /** Resolves once the leader's assignment is safe. */
+  async sync(_principal: Principal, groupId: string, request: SyncRequest): Promise<SyncResult> {
+    checkNamed(groupId);
+    const assignments = request.assignments.map((given) => ({ ...given, assignment: Buffer.from(given.assignment) }));
+    return (await this.coordinatorOf(groupId)).sync(groupId, { ...request, assignments });
+  }
+
+  async heartbeat(_principal: Principal, groupId: string, claim: MemberClaim): Promise<void> {
+    checkNamed(groupId);
+    return (await this.coordinatorOf(groupId)).heartbeat(groupId, claim);
+  }
+
+  async leave(_principal: Principal, groupId: string, leavers: readonly MemberIdentity[]): Promise<Refusals> {
+    checkNamed(groupId);
+    return (await this.coordinatorOf(groupId)).leave(groupId, leavers);
+  }
+
+  /** The positions that are not refused one by one are stored together. Rejects if the group refuses the commit. */
+  async commitOffsets(
+    _principal: Principal,
+    groupId: string,
+    { claim, positions }: { claim: MemberClaim; positions: readonly PartitionPosition[] },
+  ): Promise<Refusals> {
+    const coordinator = await this.coordinatorOf(groupId);
+    const offsets: StoredOffset[] = [];
+    const refusals = positions.map((position) => {
+      const found = this.findPartition(position);
+      if (!found) return unknownPartition(position);
+      const refusal = metadataRefusal(position);
+      const { offset, leaderEpoch, metadata } = position;
+      if (!refusal) offsets.push({ ...found.key, offset, leaderEpoch, metadata, shardEpoch: found.shard.epoch });
+      return refusal;
+    });
+    checkCommitSize(offsets);
+    await coordinator.commit(groupId, claim, offsets);
+    return refusals;
+  }
+
+  /** The position in each partition, in order. An unknown group, topic or partition has nothing stored. */
+  async fetchOffsets(
+    _principal: Principal,
+    groupId: string,
+    partitions: readonly TopicPartition[],
+  ): Promise<Position[]> {
+    const coordinator = await this.coordinatorOf(groupId);
+    const keys = partitions.map((partition) => this.findPartition(partition)?.key);
+    const offsets = await coordinator.offsetsAt(groupId, keys);
+    return offsets.map((stored) => (stored && this.positionOf(stored)) ?? NO_POSITION);
+  }
+
+  /** Every stored position in a topic that still exists. */
+  async fetchAllOffsets(_principal: Principal, groupId: string): Promise<PartitionPosition[]> {
+    const offsets = await (await this.coordinatorOf(groupId)).allOffsets(groupId);
+    return offsets.flatMap((stored) => this.positionOf(stored) ?? []);
+  }
+
+  async deleteOffsets(
+    _principal: Principal,
+    groupId: string,
+    partitions: readonly TopicPartition[],
+  ): Promise<Refusals> {
+    checkNamed(groupId);
+    const coordinator = await this.coordinatorOf(groupId);
+    const keys = partitions.map((partition) => this.findPartition(partition)?.key);
+    const known = partitions.flatMap(({ topic }, index) => (keys[index] ? { ...keys[index], topic } : []));
+    const inUse = await coordinator.deleteOffsets(groupId, known);
+    return partitions.map((partition, index) => {
+      if (!keys[index]) return unknownPartition(partition);
+      if (!inUse.has(partition.topic)) return undefined;
+      return invalid('GROUP_SUBSCRIBED_TO_TOPIC', `members of the group read the topic ${partition.topic}`);
+    });
+  }
+
+  /** Rejects with the code GROUP_ID_NOT_FOUND if there is no such group. */
+  async describe(_principal: Principal, groupId: string): Promise<GroupDescription> {
+    return (await this.coordinatorOf(groupId)).describe(groupId);
+  }
+
+  /** Deletes an empty group with its offsets. */
+  async delete(_principal: Principal, groupId: string): Promise<void> {
+    return (await this.coordinatorOf(groupId)).delete(groupId);
+  }
+
+  /** The groups that this broker coordinates. */
+  async list(_principal: Principal, { states, types }: GroupFilter): Promise<GroupSummary[]> {
+    const [hasState, hasType] = [matcher(states), matcher(types)];
+    const coordinators = await this.coordinators.openAll();
+    const groups = await Promise.all(coordinators.map((coordinator) => coordinator.list()));
+    return groups.flat().filter(({ state, type }) => hasState(state) && hasType(type));
+  }
+
+  private coordinatorOf(groupId: string): Promise<Coordinator> {
+    checkGroupId(groupId);
+    return this.coordinators.open(groupId);
+  }
+
+  private findPartition({ topic, partition }: TopicPartition): { key: OffsetKey; shard: ShardRow } | undefined {
+    const topicId = this.context.metadata.view.topicByName(topic)?.id;
+    if (topicId === undefined) return undefined;
+    const shard = this.shardOf({ topicId, partition });
+    return shard && { key: { topicId, partition }, shard };
+  }
+
+  private shardOf({ topicId, partition }: OffsetKey): ShardRow | undefined {
+    const { view } = this.context.metadata;
+    const shardId = view.topics.get(topicId)?.shardIds[partition];
+    return shardId === undefined ? undefined : view.shards.get(shardId);
+  }
+
+  private positionOf(stored: StoredOffset): PartitionPosition | undefined {
+    const topic = this.context.metadata.view.topics.get(stored.topicId);
+    const shard = this.shardOf(stored);
+    return topic && shard && { topic: topic.name, partition: stored.partition, ...positionAfter(stored, shard.losses) };
+  }
+
+  /** A slot's owner has seen every topic that its predecessors saw, so a topic missing here has been deleted. */
+  private async sweep(signal: AbortSignal): Promise<void> {
+    const topicExists = (topicId: string): boolean => this.context.metadata.view.topics.get(topicId) !== undefined;
+    for (const coordinator of this.coordinators.opened()) {
+      try {
+        await abortable(coordinator.sweep(topicExists), signal);
+      } catch (error) {
+        // The slot has moved, or its journal is held up. The next sweep, here or there, finds the same work.
+        if (signal.aborted || !isTransient(error)) throw error;
+      }
+    }
+  }
+}
+
+function unknownPartition({ topic, partition }: TopicPartition): WeirError {
+  return invalid(
+    'UNKNOWN_TOPIC_OR_PARTITION',
+    `there is no partition ${partition} of a topic ${JSON.stringify(topic)}`,
+  );
+}
+
+function matcher(names: readonly string[]): (name: string) => boolean {
+  const wanted = new Set(names.map((name) => name.trim().toLowerCase()));
+  return (name) => wanted.size === 0 || wanted.has(name.toLowerCase());
+}
