@@ -7,10 +7,11 @@
  * - All members share at least one protocol.
  * - `settled` is what a restart comes back to. A rebalance that has not reached its leader's sync is not in it.
  */
+import { NO_BYTES } from '#protocol/api';
 import { invalid, retriable, WeirError } from '#runtime/errors';
 import { Effects } from './effects.ts';
 import { INITIAL_REBALANCE_DELAY_MS, MAX_ASSIGNMENTS_BYTES, NEW_MEMBER_TIMEOUT_MS } from './limits.ts';
-import { fencedInstance, metadataFor, NO_BYTES, Roster, sameProtocols, unknownMember, type Member } from './roster.ts';
+import { fencedInstance, metadataFor, Roster, sameProtocols, unknownMember, type Member } from './roster.ts';
 import type {
   Generation,
   GroupDescription,

@@ -3,7 +3,7 @@ import type { BrokerContext } from '#broker/context';
 import type { Principal } from '#broker/principal';
 import type { SlotFeature, Slots } from '#broker/slots/slots';
 import type { ShardRow } from '#metadata/rows';
-import { invalid, isTransient, WeirError } from '#runtime/errors';
+import { invalid, isTransient, type WeirError } from '#runtime/errors';
 import { randomId } from '#runtime/random';
 import { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
@@ -18,7 +18,6 @@ import type {
   MemberClaim,
   MemberIdentity,
   PartitionPosition,
-  Position,
   Refusals,
   SyncRequest,
   SyncResult,
@@ -118,11 +117,13 @@ export class Groups {
     _principal: Principal,
     groupId: string,
     partitions: readonly TopicPartition[],
-  ): Promise<Position[]> {
+  ): Promise<PartitionPosition[]> {
     const coordinator = await this.coordinatorOf(groupId);
     const keys = partitions.map((partition) => this.findPartition(partition)?.key);
     const offsets = await coordinator.offsetsAt(groupId, keys);
-    return offsets.map((stored) => (stored && this.positionOf(stored)) ?? NO_POSITION);
+    return partitions.map(
+      (partition, index) => (offsets[index] && this.positionOf(offsets[index])) ?? { ...partition, ...NO_POSITION },
+    );
   }
 
   /** Every stored position in a topic that still exists. */

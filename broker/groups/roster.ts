@@ -9,8 +9,6 @@ import { invalid, type WeirError } from '#runtime/errors';
 import { MAX_MEMBERS, MAX_MEMBERS_BYTES } from './limits.ts';
 import type { MemberIdentity, MemberRecord, Protocol } from './types.ts';
 
-export const NO_BYTES: Buffer = Buffer.alloc(0);
-
 const MEMBER_OVERHEAD_BYTES = 64;
 const PROTOCOL_OVERHEAD_BYTES = 16;
 

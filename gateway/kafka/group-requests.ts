@@ -1,3 +1,26 @@
 import type { Handler } from './handler.ts';
+import { deleteGroups } from './requests/delete-groups.ts';
+import { describeGroups } from './requests/describe-groups.ts';
+import { findCoordinator } from './requests/find-coordinator.ts';
+import { heartbeat } from './requests/heartbeat.ts';
+import { joinGroup } from './requests/join-group.ts';
+import { leaveGroup } from './requests/leave-group.ts';
+import { listGroups } from './requests/list-groups.ts';
+import { offsetCommit } from './requests/offset-commit.ts';
+import { offsetDelete } from './requests/offset-delete.ts';
+import { offsetFetch } from './requests/offset-fetch.ts';
+import { syncGroup } from './requests/sync-group.ts';
 
-export const groupRequests: readonly Handler[] = [];
+export const groupRequests: readonly Handler[] = [
+  findCoordinator,
+  joinGroup,
+  syncGroup,
+  heartbeat,
+  leaveGroup,
+  offsetCommit,
+  offsetFetch,
+  offsetDelete,
+  describeGroups,
+  listGroups,
+  deleteGroups,
+];
