@@ -18,6 +18,7 @@ export interface SegmentSource {
 /** Fills `target`. A missing object is `retriable`: a rewrite may have replaced it. */
 export async function fetchBytes(source: SegmentSource, position: number, target: Buffer): Promise<Buffer> {
   const { store, key, signal } = source;
+  signal.throwIfAborted();
   if (await store.read(key, position, target, { signal, lane: 'cold' })) return target;
   throw retriable('KAFKA_STORAGE_ERROR', `segment ${key} is not in ${store.location}`);
 }
