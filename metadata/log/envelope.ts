@@ -1,0 +1,89 @@
+/** The bytes of every metadata object: a checksummed header, JSON, and the rows' binary fields. See docs/formats.md. */
+import { deflateRawSync, inflateRawSync } from 'node:zlib';
+import { crc32c } from '#runtime/crc32c';
+import { corrupt } from '#runtime/errors';
+import { KiB, MiB } from '#runtime/sizes';
+import type { Effect, Fields } from '../replica/effects.ts';
+
+export const METADATA_FORMAT_VERSION = 1;
+
+const MAGIC = { entry: 'WMLE', snapshot: 'WMSN', floor: 'WMFL', head: 'WMHD' };
+export type EnvelopeKind = keyof typeof MAGIC;
+
+const CRC_AT = 4;
+const VERSION_AT = 8;
+const CODEC_AT = 10;
+const TEXT_LENGTH_AT = 12;
+const HEADER_BYTES = 16;
+const PLAIN = 0;
+const DEFLATE = 1;
+const COMPRESS_FROM_BYTES = 2 * KiB;
+/** About the longest string that V8 makes, so any text that was written can be read. */
+const MAX_TEXT_BYTES = 512 * MiB;
+
+type BlobPlace = [effect: number, row: number, field: string, sizeBytes: number];
+
+export interface Contents<Header> {
+  header: Header;
+  effects: Effect[];
+}
+
+function fieldsOf(effect: Effect): Fields[] {
+  return effect.op === 'put' ? effect.rows : effect.op === 'patch' ? [effect.fields] : [];
+}
+
+export function encodeEnvelope(kind: EnvelopeKind, header: object, effects: readonly Effect[] = []): Buffer {
+  const blobs: Buffer[] = [];
+  const places: BlobPlace[] = [];
+  const withoutBlobs = <F extends Fields>(fields: F, effectAt: number, rowAt: number): F => {
+    let rest = fields;
+    for (const field in fields) {
+      const value = fields[field];
+      if (!Buffer.isBuffer(value)) continue;
+      blobs.push(value);
+      places.push([effectAt, rowAt, field, value.length]);
+      rest = { ...rest, [field]: null };
+    }
+    return rest;
+  };
+  const textual = effects.map((effect, at) => {
+    if (effect.op === 'put') return { ...effect, rows: effect.rows.map((row, rowAt) => withoutBlobs(row, at, rowAt)) };
+    return effect.op === 'patch' ? { ...effect, fields: withoutBlobs(effect.fields, at, 0) } : effect;
+  });
+  const json = Buffer.from(JSON.stringify({ header, effects: textual, blobs: places }));
+  const codec = json.length < COMPRESS_FROM_BYTES ? PLAIN : DEFLATE;
+  const text = codec === PLAIN ? json : deflateRawSync(json, { level: 1 });
+  const bytes = Buffer.concat([Buffer.alloc(HEADER_BYTES), text, ...blobs]);
+  bytes.write(MAGIC[kind], 'latin1');
+  bytes.writeUInt16BE(METADATA_FORMAT_VERSION, VERSION_AT);
+  bytes.writeUInt16BE(codec, CODEC_AT);
+  bytes.writeUInt32BE(text.length, TEXT_LENGTH_AT);
+  bytes.writeUInt32BE(crc32c(bytes, VERSION_AT), CRC_AT);
+  return bytes;
+}
+
+/** `place` names the object in errors. */
+export function decodeEnvelope<Header>(kind: EnvelopeKind, bytes: Buffer, place: string): Contents<Header> {
+  const isIntact =
+    bytes.length >= HEADER_BYTES &&
+    bytes.toString('latin1', 0, CRC_AT) === MAGIC[kind] &&
+    bytes.readUInt32BE(CRC_AT) === crc32c(bytes, VERSION_AT);
+  if (!isIntact) throw corrupt(`${place} is damaged: its checksum does not match`);
+  const version = bytes.readUInt16BE(VERSION_AT);
+  if (version !== METADATA_FORMAT_VERSION) {
+    throw corrupt(`${place} has format version ${version}, which this release does not read; upgrade Weir`);
+  }
+  try {
+    let at = HEADER_BYTES + bytes.readUInt32BE(TEXT_LENGTH_AT);
+    const text = bytes.subarray(HEADER_BYTES, at);
+    const json =
+      bytes.readUInt16BE(CODEC_AT) === PLAIN ? text : inflateRawSync(text, { maxOutputLength: MAX_TEXT_BYTES });
+    const { header, effects, blobs } = JSON.parse(json.toString()) as Contents<Header> & { blobs: BlobPlace[] };
+    for (const [effectAt, rowAt, field, sizeBytes] of blobs) {
+      fieldsOf(effects[effectAt]!)[rowAt]![field] = bytes.subarray(at, (at += sizeBytes));
+    }
+    return { header, effects };
+  } catch (cause) {
+    throw corrupt(`${place} is damaged: its contents cannot be read`, cause);
+  }
+}
