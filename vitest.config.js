@@ -8,7 +8,7 @@ function tier(name, options) {
   return { extends: true, test: { name, include: [`test/${name}/**/*.test.ts`], ...options } };
 }
 
-const realProcesses = { testTimeout: 180_000, hookTimeout: 600_000 };
+const realProcesses = { testTimeout: 180_000, hookTimeout: 600_000, globalSetup: ['test/support/build-setup.ts'] };
 
 export default defineConfig({
   resolve: { alias: [{ find: /^#(\w+\/.*)$/, replacement: `${root}$1.ts` }] },

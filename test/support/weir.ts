@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Tuning } from '#broker/settings';
-import { freePort } from './ports.ts';
+import { freePort } from '#cli/programs/ports';
 
 export const WEIR_COMMAND = fileURLToPath(new URL('../../bin/weir', import.meta.url));
 const READY_LINE = /^Weir .* is ready/m;

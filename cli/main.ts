@@ -1,0 +1,18 @@
+import { Command } from 'commander';
+import { exitWith } from './exit.ts';
+import { addServeCommand } from './serve.ts';
+import { refusal } from './settings/values.ts';
+import { VERSION } from './version.ts';
+
+process.on('uncaughtException', exitWith);
+// A reader that has gone away, as in `weir serve | head`, is no reason to stop a broker.
+for (const output of [process.stdout, process.stderr]) output.on('error', () => undefined);
+
+const program = new Command('weir')
+  .description('A message broker whose data lives in S3-compatible storage.')
+  .version(VERSION)
+  .configureOutput({ outputError: (message) => exitWith(refusal(message.replace(/^error: /, ''))) });
+
+addServeCommand(program);
+
+program.parseAsync().catch(exitWith);
