@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { nodeClock } from '#runtime/node/clock';
 import { banner } from './banner.ts';
 import { exitWith } from './exit.ts';
 import { planBroker } from './settings/plan.ts';
@@ -9,6 +10,7 @@ import { VERSION } from './version.ts';
 
 /** A terminal sends Ctrl-C both to Weir and to npm, which passes it on. The echo is not a second request. */
 const ECHO_MS = 500;
+const STOPPED_EARLY = 'stopped before all was flushed; keep the data folder, and the next start recovers the rest';
 
 /** Calls `stop` at the first SIGTERM or SIGINT. The second ends the process at once. */
 function onStopSignal(stop: () => void): void {
@@ -18,7 +20,7 @@ function onStopSignal(stop: () => void): void {
       firstAtMs = performance.now();
       stop();
     } else if (performance.now() - firstAtMs > ECHO_MS) {
-      exitWith(refusal('stopped before all was flushed; keep the data folder, and the next start recovers it'));
+      exitWith(refusal(STOPPED_EARLY));
     }
   };
   process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
@@ -31,14 +33,17 @@ async function serve({ config = process.env.WEIR_CONFIG, ...flags }: Flags & { c
   const tuning = parseTuning(process.env.WEIR_TUNING);
 
   // A signal during the start takes effect after it, so that a recovered WAL is flushed too.
+  let isStarting = true;
   const stopRequested = new Promise<void>((resolve) => {
     onStopSignal(() => {
       process.stdout.write('Stopping: flushing everything to the bucket. A second signal exits at once.\n');
+      nodeClock.after(plan.drainTimeout, () => isStarting && exitWith(refusal(STOPPED_EARLY)));
       resolve();
     });
   });
   const { launchBroker } = await import('./start-broker.ts');
   const broker = await launchBroker(plan, { tuning, onFatal: exitWith });
+  isStarting = false;
   process.stdout.write(banner(plan, VERSION, broker.listeners));
 
   await stopRequested;

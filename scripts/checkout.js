@@ -80,6 +80,10 @@ function describeSources() {
   return Object.fromEntries(sources.map((path) => [path, statSync(join(ROOT, path)).mtimeMs]));
 }
 
+export function buildTypes() {
+  return npm('run', '--silent', 'build:types');
+}
+
 export async function build() {
   const sources = describeSources();
   const built = readJson(BUILD_STAMP) ?? {};
