@@ -1,3 +1,38 @@
 import type { Handler } from './handler.ts';
+import { alterConfigs } from './requests/alter-configs.ts';
+import { createPartitions } from './requests/create-partitions.ts';
+import { createTopics } from './requests/create-topics.ts';
+import { deleteRecords } from './requests/delete-records.ts';
+import { deleteTopics } from './requests/delete-topics.ts';
+import { describeCluster } from './requests/describe-cluster.ts';
+import { describeConfigs } from './requests/describe-configs.ts';
+import { describeLogDirs } from './requests/describe-log-dirs.ts';
+import { describeTopicPartitions } from './requests/describe-topic-partitions.ts';
+import { fetch } from './requests/fetch.ts';
+import { incrementalAlterConfigs } from './requests/incremental-alter-configs.ts';
+import { initProducerId } from './requests/init-producer-id.ts';
+import { listOffsets } from './requests/list-offsets.ts';
+import { listPartitionReassignments } from './requests/list-partition-reassignments.ts';
+import { metadata } from './requests/metadata.ts';
+import { offsetForLeaderEpoch } from './requests/offset-for-leader-epoch.ts';
+import { produce } from './requests/produce.ts';
 
-export const topicRequests: readonly Handler[] = [];
+export const topicRequests: readonly Handler[] = [
+  alterConfigs,
+  createPartitions,
+  createTopics,
+  deleteRecords,
+  deleteTopics,
+  describeCluster,
+  describeConfigs,
+  describeLogDirs,
+  describeTopicPartitions,
+  fetch,
+  incrementalAlterConfigs,
+  initProducerId,
+  listOffsets,
+  listPartitionReassignments,
+  metadata,
+  offsetForLeaderEpoch,
+  produce,
+];

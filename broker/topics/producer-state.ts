@@ -1,0 +1,164 @@
+/**
+ * What one partition knows of its idempotent producers. Pure.
+ *
+ * - It is a function of the partition's batches: `record` sees each once, in order, whether live or replayed.
+ * - A producer's remembered batches are of its present epoch, oldest first, and there is at least one.
+ */
+import {
+  baseOffsetOf,
+  baseSequenceOf,
+  lastSequenceOf,
+  maxTimestampOf,
+  producerEpochOf,
+  producerIdOf,
+} from '#protocol/batch-header';
+import type { Reader } from '#protocol/reader';
+import { Writer } from '#protocol/writer';
+import { invalid, retriable } from '#runtime/errors';
+import { CROWDED_PRODUCER_EXPIRY_MS, MAX_PRODUCERS_PER_PARTITION, PRODUCER_EXPIRY_MS } from './limits.ts';
+
+/** Clients keep at most this many requests in flight to a partition, so they retry no older batch. */
+const REMEMBERED_BATCHES = 5;
+const MAX_SEQUENCE = 0x7fffffff;
+
+export interface RememberedBatch {
+  firstSequence: number;
+  lastSequence: number;
+  baseOffset: number;
+  maxTimestamp: number;
+}
+
+interface Producer {
+  epoch: number;
+  /** By the broker's clock: a record's own time says nothing of when it was sent. */
+  lastSeenMs: number;
+  batches: RememberedBatch[];
+}
+
+function writeProducer(writer: Writer, [id, { epoch, lastSeenMs, batches }]: [number, Producer]): void {
+  writer.int64(id).int16(epoch).int64(Math.floor(lastSeenMs));
+  writer.compactArray(batches, (_, batch) =>
+    writer.int32(batch.firstSequence).int32(batch.lastSequence).int64(batch.baseOffset).int64(batch.maxTimestamp),
+  );
+}
+
+function readBatch(reader: Reader): RememberedBatch {
+  return {
+    firstSequence: reader.int32(),
+    lastSequence: reader.int32(),
+    baseOffset: reader.int64(),
+    maxTimestamp: reader.int64(),
+  };
+}
+
+function readProducer(reader: Reader): [number, Producer] {
+  return [
+    reader.int64(),
+    { epoch: reader.int16(), lastSeenMs: reader.int64(), batches: reader.compactArray(readBatch) },
+  ];
+}
+
+export class ProducerState {
+  private readonly producers = new Map<number, Producer>();
+  /** No producer was last seen before this, so most calls of `expire` look at none. */
+  private oldestSeenMs = Infinity;
+
+  get size(): number {
+    return this.producers.size;
+  }
+
+  knows(producerId: number): boolean {
+    return this.producers.has(producerId);
+  }
+
+  /** The batch that `batch` is a retry of, if any. */
+  findOriginal(batch: Buffer): RememberedBatch | undefined {
+    const producer = this.producers.get(producerIdOf(batch));
+    if (!producer || producer.epoch !== producerEpochOf(batch)) return undefined;
+    const firstSequence = baseSequenceOf(batch);
+    for (const known of producer.batches) {
+      if (known.firstSequence === firstSequence && known.lastSequence === lastSequenceOf(batch)) return known;
+    }
+    return undefined;
+  }
+
+  /** Throws unless `batch` may come next. An unknown producer may start anywhere: its state may have expired (KIP-360). */
+  check(batch: Buffer, nowMs: number): void {
+    const id = producerIdOf(batch);
+    if (id < 0) return;
+    const producer = this.producers.get(id);
+    if (!producer) return this.makeRoom(nowMs);
+    const epoch = producerEpochOf(batch);
+    if (epoch < producer.epoch) {
+      throw invalid('INVALID_PRODUCER_EPOCH', `Producer ${id} is at epoch ${producer.epoch}, not ${epoch}`);
+    }
+    const expected = epoch > producer.epoch ? 0 : (producer.batches.at(-1)!.lastSequence + 1) & MAX_SEQUENCE;
+    const sequence = baseSequenceOf(batch);
+    if (sequence !== expected) {
+      throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', `Producer ${id} sent sequence ${sequence}; ${expected} is next`);
+    }
+  }
+
+  /** Takes note of the batch at `at`, which is in the log. */
+  record(bytes: Buffer, at: number, nowMs: number): void {
+    const id = producerIdOf(bytes, at);
+    if (id < 0) return;
+    const epoch = producerEpochOf(bytes, at);
+    const firstSequence = baseSequenceOf(bytes, at);
+    let producer = this.producers.get(id);
+    // A jump in the sequence means that the producer had been forgotten when this batch was first appended.
+    if (producer?.epoch !== epoch || firstSequence !== ((producer.batches.at(-1)!.lastSequence + 1) & MAX_SEQUENCE)) {
+      producer = { epoch, lastSeenMs: nowMs, batches: [] };
+      this.producers.set(id, producer);
+    }
+    producer.lastSeenMs = nowMs;
+    if (nowMs < this.oldestSeenMs) this.oldestSeenMs = nowMs;
+    if (producer.batches.length === REMEMBERED_BATCHES) producer.batches.shift();
+    producer.batches.push({
+      firstSequence,
+      lastSequence: lastSequenceOf(bytes, at),
+      baseOffset: baseOffsetOf(bytes, at),
+      maxTimestamp: maxTimestampOf(bytes, at),
+    });
+  }
+
+  expire(nowMs: number): void {
+    this.forgetSeenBefore(nowMs - PRODUCER_EXPIRY_MS);
+  }
+
+  /** Writes the state as chunks of at most `chunkSize` producers; at least one, each after what `start` writes. */
+  save(chunkSize: number, start: (writer: Writer, index: number) => void): Buffer[] {
+    const all = [...this.producers];
+    return Array.from({ length: Math.max(1, Math.ceil(all.length / chunkSize)) }, (_, index) => {
+      const writer = new Writer();
+      start(writer, index);
+      return writer.compactArray(all.slice(index * chunkSize, (index + 1) * chunkSize), writeProducer).toBuffer();
+    });
+  }
+
+  /** Adds the producers of one chunk. */
+  load(reader: Reader): void {
+    for (const [id, producer] of reader.compactArray(readProducer)) {
+      if (producer.batches.length === 0) throw reader.malformed('a producer has no batch');
+      this.producers.set(id, producer);
+      this.oldestSeenMs = Math.min(this.oldestSeenMs, producer.lastSeenMs);
+    }
+  }
+
+  private makeRoom(nowMs: number): void {
+    if (this.producers.size < MAX_PRODUCERS_PER_PARTITION) return;
+    this.forgetSeenBefore(nowMs - CROWDED_PRODUCER_EXPIRY_MS);
+    if (this.producers.size < MAX_PRODUCERS_PER_PARTITION) return;
+    const message = `The partition has ${MAX_PRODUCERS_PER_PARTITION} active idempotent producers, which is the limit`;
+    throw retriable('NOT_ENOUGH_REPLICAS', message);
+  }
+
+  private forgetSeenBefore(cutoffMs: number): void {
+    if (this.oldestSeenMs >= cutoffMs) return;
+    this.oldestSeenMs = Infinity;
+    for (const [id, { lastSeenMs }] of this.producers) {
+      if (lastSeenMs < cutoffMs) this.producers.delete(id);
+      else this.oldestSeenMs = Math.min(this.oldestSeenMs, lastSeenMs);
+    }
+  }
+}

@@ -1,0 +1,128 @@
+/** Checking, editing, describing and reading a topic's configs. Pure. */
+import type { Durability, TopicRow } from '#metadata/rows';
+import { present } from '#runtime/assert';
+import { invalid } from '#runtime/errors';
+import { DURABILITY_CONFIG, TOPIC_CONFIGS, type TopicConfigSpec } from './config-table.ts';
+import { type ConfigDescription, type ConfigValue, splitList } from './config-values.ts';
+import { MAX_CONFIG_VALUE_LENGTH } from './limits.ts';
+import { quoted } from './outcome.ts';
+
+type Configs = TopicRow['configs'];
+
+export interface ConfigEdit {
+  name: string;
+  value: string | null;
+  /** By default `set`. `append` and `subtract` are for lists. */
+  operation?: 'set' | 'delete' | 'append' | 'subtract';
+}
+
+/** The configs that change what the broker does. A limit that is not set is `Infinity`. */
+export interface TopicSettings {
+  readonly deletes: boolean;
+  readonly retentionMs: number;
+  readonly retentionBytes: number;
+  readonly maxBatchBytes: number;
+  readonly timestampType: string;
+  readonly maxTimestampBehindMs: number;
+  readonly maxTimestampAheadMs: number;
+}
+
+function specOf(name: string): TopicConfigSpec {
+  const spec = TOPIC_CONFIGS.get(name);
+  if (!spec) throw invalid('INVALID_CONFIG', `Unknown topic config name: ${quoted(name)}`);
+  return spec;
+}
+
+function checked(name: string, text: string): string {
+  const { rule, refusal } = specOf(name);
+  if (text.length > MAX_CONFIG_VALUE_LENGTH) {
+    throw invalid('INVALID_CONFIG', `The value of ${name} is longer than ${MAX_CONFIG_VALUE_LENGTH} characters`);
+  }
+  const value = rule.normalize(text.trim());
+  if (value === undefined) {
+    throw invalid('INVALID_CONFIG', `Invalid value ${quoted(text)} for ${name}: it must be ${rule.expected}`);
+  }
+  const reason = refusal?.(value);
+  if (reason) throw invalid('INVALID_CONFIG', `${name}=${value} is not supported: ${reason}`);
+  return value;
+}
+
+function valueOf(configs: Configs, name: string): string {
+  return configs[name] ?? present(TOPIC_CONFIGS.get(name), name).defaultValue;
+}
+
+function editedText(configs: Configs, { name, value, operation = 'set' }: ConfigEdit): string {
+  if (value === null) throw invalid('INVALID_CONFIG', `The topic config ${name} needs a value`);
+  if (operation === 'set') return value;
+  if (specOf(name).rule.type !== 'list') {
+    throw invalid('INVALID_CONFIG', `Cannot ${operation}: the topic config ${name} is not a list`);
+  }
+  const items = splitList(valueOf(configs, name));
+  const named = splitList(value);
+  return (operation === 'append' ? [...items, ...named] : items.filter((item) => !named.includes(item))).join(',');
+}
+
+/** `configs` after `edits`. Throws `invalid` if any edit is. */
+export function editConfigs(configs: Configs, edits: readonly ConfigEdit[]): Configs {
+  const edited = { ...configs };
+  const seen = new Set<string>();
+  for (const edit of edits) {
+    const { name } = edit;
+    if (seen.has(name)) throw invalid('INVALID_REQUEST', `The config ${quoted(name)} is given twice`);
+    seen.add(name);
+    if (edit.operation === 'delete') {
+      delete edited[name];
+    } else {
+      // Only names from the table become keys.
+      specOf(name);
+      edited[name] = checked(name, editedText(configs, edit));
+    }
+  }
+  return edited;
+}
+
+export function durabilityOf(configs: Configs, defaultDurability: Durability): Durability {
+  return (configs[DURABILITY_CONFIG] as Durability | undefined) ?? defaultDurability;
+}
+
+/** What the broker supplies for a topic config that is not set, the value in force first. */
+export function inheritedValues(name: string, defaultDurability: Durability): ConfigValue[] {
+  const { brokerName, defaultValue } = specOf(name);
+  const builtIn: ConfigValue = { name: brokerName ?? name, value: defaultValue, source: 'default' };
+  if (name !== DURABILITY_CONFIG || defaultDurability === defaultValue) return [builtIn];
+  return [{ name, value: defaultDurability, source: 'static-broker' }, builtIn];
+}
+
+export function describeTopicConfigs(configs: Configs, defaultDurability: Durability): ConfigDescription[] {
+  return [...TOPIC_CONFIGS].map(([name, { rule, documentation }]) => {
+    const synonyms = inheritedValues(name, defaultDurability);
+    const own = configs[name];
+    if (own !== undefined) synonyms.unshift({ name, value: own, source: 'topic' });
+    return { ...synonyms[0]!, name, type: rule.type, readOnly: false, documentation, synonyms };
+  });
+}
+
+function readSettings(configs: Configs): TopicSettings {
+  const limit = (name: string): number => {
+    const value = Number(valueOf(configs, name));
+    return value < 0 || value > Number.MAX_SAFE_INTEGER ? Infinity : value;
+  };
+  return {
+    deletes: splitList(valueOf(configs, 'cleanup.policy')).includes('delete'),
+    retentionMs: limit('retention.ms'),
+    retentionBytes: limit('retention.bytes'),
+    maxBatchBytes: limit('max.message.bytes'),
+    timestampType: valueOf(configs, 'message.timestamp.type'),
+    maxTimestampBehindMs: limit('message.timestamp.before.max.ms'),
+    maxTimestampAheadMs: limit('message.timestamp.after.max.ms'),
+  };
+}
+
+/** Rows are immutable, so a row's settings are read once. */
+const settingsByRow = new WeakMap<TopicRow, TopicSettings>();
+
+export function settingsOf(topic: TopicRow): TopicSettings {
+  let settings = settingsByRow.get(topic);
+  if (!settings) settingsByRow.set(topic, (settings = readSettings(topic.configs)));
+  return settings;
+}

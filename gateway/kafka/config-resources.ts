@@ -1,0 +1,44 @@
+/** Kafka's numbers for configs and their resources, and the routing that both ways to alter them share. */
+import type { ConfigSource, ConfigType } from '#broker/topics/config-values';
+import type { ConfigChange } from '#broker/topics/decisions';
+import { type WeirError, invalid } from '#runtime/errors';
+import type { RequestContext } from './handler.ts';
+import { statusOf } from './topic-answers.ts';
+
+export const TOPIC_RESOURCE = 2;
+export const BROKER_RESOURCE = 4;
+
+export const SOURCE_CODES: Record<ConfigSource, number> = { topic: 1, 'static-broker': 4, default: 5 };
+export const TYPE_CODES: Record<ConfigType, number> = { boolean: 1, string: 2, int: 3, long: 5, double: 6, list: 7 };
+
+export interface Resource {
+  resourceType: number;
+  resourceName: string;
+}
+
+export function unknownResourceType({ resourceType }: Resource): WeirError {
+  return invalid('INVALID_REQUEST', `Only topics and brokers have configs, not resources of type ${resourceType}`);
+}
+
+/** `changeOf` reads a topic's part of the request, or says what is wrong with it. */
+export async function alterResources<R extends Resource>(
+  { resources, validateOnly }: { resources: R[]; validateOnly: boolean },
+  context: RequestContext,
+  changeOf: (resource: R) => ConfigChange | WeirError,
+): Promise<{ responses: (Resource & ReturnType<typeof statusOf>)[] }> {
+  const { broker, principal } = context;
+  const parts = resources.map((resource) => {
+    if (resource.resourceType === TOPIC_RESOURCE) return changeOf(resource);
+    return resource.resourceType === BROKER_RESOURCE
+      ? broker.topics.configureBroker(principal)
+      : unknownResourceType(resource);
+  });
+  const changes = parts.filter((part): part is ConfigChange => !(part instanceof Error));
+  const outcomes = await broker.topics.configure(principal, changes, { validateOnly });
+  let next = 0;
+  const responses = resources.map(({ resourceType, resourceName }, index) => {
+    const part = parts[index];
+    return { resourceType, resourceName, ...statusOf(part instanceof Error ? part : outcomes[next++], context) };
+  });
+  return { responses };
+}

@@ -1,0 +1,75 @@
+/** Produce. Versions 0 to 2 carry the old message formats: advertised, since librdkafka compresses only then, but refused. */
+import type { Outcome } from '#broker/topics/outcome';
+import type { Appended, BatchWrite } from '#broker/topics/produce';
+import { NO_BYTES } from '#protocol/api';
+import { codecOf, isWholeBatch } from '#protocol/batch-header';
+import { type ProduceRequest, type ProduceResponse, produceApi } from '#protocol/generated/produce';
+import { WeirError, invalid } from '#runtime/errors';
+import { type Answer, CLOSE_CONNECTION, NO_ANSWER, type RequestContext, defineHandler } from '../handler.ts';
+import { LeaderHints } from '../topic-answers.ts';
+
+const FIRST_BATCH_VERSION = 3;
+const FIRST_ZSTD_VERSION = 7;
+const FIRST_TOPIC_ID_VERSION = 13;
+const ZSTD = 4;
+
+function refusalOf({ acks }: ProduceRequest, writes: readonly BatchWrite[], version: number): WeirError | undefined {
+  if (version < FIRST_BATCH_VERSION) {
+    return invalid('UNSUPPORTED_VERSION', `Produce needs version ${FIRST_BATCH_VERSION} or later`);
+  }
+  if (acks < -1 || acks > 1) return invalid('INVALID_REQUIRED_ACKS', `acks must be 0, 1 or -1, not ${acks}`);
+  if (version < FIRST_ZSTD_VERSION && writes.some(({ batch }) => isWholeBatch(batch) && codecOf(batch) === ZSTD)) {
+    return invalid('UNSUPPORTED_COMPRESSION_TYPE', `zstd needs Produce version ${FIRST_ZSTD_VERSION} or later`);
+  }
+  return undefined;
+}
+
+function answer(
+  request: ProduceRequest,
+  writes: readonly BatchWrite[],
+  outcomes: readonly Outcome<Appended>[],
+  context: RequestContext,
+): Answer<ProduceResponse> {
+  // A closed connection is the only way to tell a producer that takes no answers to look at the metadata again.
+  if (request.acks === 0)
+    return outcomes.some((outcome) => outcome instanceof WeirError) ? CLOSE_CONNECTION : NO_ANSWER;
+  let hints: LeaderHints | undefined;
+  let next = 0;
+  const responses = request.topicData.map(({ name, topicId, partitionData }) => ({
+    name,
+    topicId,
+    partitionResponses: partitionData.map(({ index }) => {
+      const write = writes[next]!;
+      const outcome = outcomes[next++]!;
+      if (!(outcome instanceof WeirError)) {
+        const { baseOffset, appendTimeMs, startOffset } = outcome;
+        return { index, baseOffset, logAppendTimeMs: appendTimeMs, logStartOffset: startOffset };
+      }
+      const error = context.errorOf(outcome);
+      hints ??= new LeaderHints(context);
+      return { index, baseOffset: -1, ...error, currentLeader: hints.leaderOf(write, error.errorCode) };
+    }),
+  }));
+  return { responses, nodeEndpoints: hints?.nodeEndpoints };
+}
+
+export const produce = defineHandler({
+  api: produceApi,
+  versions: [0, 13],
+  pipelined: true,
+  handle(request, context) {
+    const { broker, principal, version } = context;
+    const writes: BatchWrite[] = [];
+    for (const { name, topicId, partitionData } of request.topicData) {
+      const topic = version >= FIRST_TOPIC_ID_VERSION ? { id: topicId } : name;
+      for (const { index, records } of partitionData)
+        writes.push({ topic, partition: index, batch: records ?? NO_BYTES });
+    }
+    const refusal = refusalOf(request, writes, version);
+    if (refusal) return answer(request, writes, new Array<WeirError>(writes.length).fill(refusal), context);
+    const answerWhen = request.acks === 0 ? 'appended' : 'safe';
+    const producing = broker.topics.produce(principal, { writes, timeoutMs: request.timeoutMs, answerWhen });
+    context.admit();
+    return producing.then((outcomes) => answer(request, writes, outcomes, context));
+  },
+});
