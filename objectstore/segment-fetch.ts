@@ -1,5 +1,5 @@
 /** Reads parts of a stored segment, on the cold lane. */
-import { retriable } from '#runtime/errors';
+import { WeirError } from '#runtime/errors';
 import { KiB } from '#runtime/sizes';
 import type { Block } from './segment-types.ts';
 import { readIndex, trailerBytesOf } from './segment.ts';
@@ -15,12 +15,19 @@ export interface SegmentSource {
   signal: AbortSignal;
 }
 
-/** Fills `target`. A missing object is `retriable`: a rewrite may have replaced it. */
+/** `retriable`, since a rewrite may have replaced the segment: look in the index again. */
+export class SegmentMissing extends WeirError {
+  constructor({ key, store }: SegmentSource) {
+    super('retriable', `segment ${key} is not in ${store.location}`, { code: 'KAFKA_STORAGE_ERROR' });
+  }
+}
+
+/** Fills `target`, and returns it. */
 export async function fetchBytes(source: SegmentSource, position: number, target: Buffer): Promise<Buffer> {
   const { store, key, signal } = source;
   signal.throwIfAborted();
   if (await store.read(key, position, target, { signal, lane: 'cold' })) return target;
-  throw retriable('KAFKA_STORAGE_ERROR', `segment ${key} is not in ${store.location}`);
+  throw new SegmentMissing(source);
 }
 
 /** The verified index, and the last bytes of the object, at least `tailBytes` of them if it is that long. */

@@ -1,7 +1,10 @@
 /** The batches of one stream, which lie together in a segment. */
 export interface SegmentRun {
   streamId: number;
-  /** Where the stream's previous range ended. Below the first batch's base offset if there is a gap. */
+  /**
+   * Where the stream's previous range ended, or where the stream was trimmed. So it is below the first batch's base
+   * offset if there is a gap, and may be inside that batch after a trim.
+   */
   startOffset: number;
   sizeBytes: number;
 }

@@ -76,7 +76,10 @@ function cutBlock(data: Buffer, range: SegmentRange, position: number): Block {
   let checksum = 0;
   let at = position;
   for (; at < limit; at += batchSizeBytes(data, at)) {
-    assert(isWholeBatch(data, at) && baseOffsetOf(data, at) >= endOffset, 'a run holds batches with rising offsets');
+    assert(isWholeBatch(data, at), 'a run holds whole batches');
+    // A run may start inside its first batch, where the stream was trimmed.
+    const firstOffset = at === range.position ? endOffsetOf(data, at) - 1 : baseOffsetOf(data, at);
+    assert(firstOffset >= endOffset, 'the offsets of a run rise');
     endOffset = endOffsetOf(data, at);
     maxTimestamp = Math.max(maxTimestamp, maxTimestampOf(data, at));
     checksum = crc32c(data, at, at + CRC_START, checksum);
