@@ -31,9 +31,10 @@ export class RefusedSequences {
 
   /** For a batch whose producer the partition does not know. Throws if it would overtake a refused one. */
   check(ref: PartitionRef, batch: Buffer, nowMs: number): void {
-    const refused = this.refusedSequence(keyOf(ref, batch), nowMs);
+    const key = keyOf(ref, batch);
+    const refused = this.refusedSequence(key, nowMs);
     const sequence = baseSequenceOf(batch);
-    if (sequence <= refused) return;
+    if (sequence <= refused) return void this.refusals.delete(key);
     const message = `Producer ${producerIdOf(batch)} sent sequence ${sequence}; ${refused} is next`;
     throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', message);
   }
