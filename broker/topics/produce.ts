@@ -15,7 +15,7 @@ import {
   setLogAppendTime,
 } from '#protocol/batch-header';
 import type { Clock, Timer } from '#runtime/clock';
-import { WeirError, invalid, isTransient, kindOf, messageOf, retriable } from '#runtime/errors';
+import { WeirError, invalid, kindOf, messageOf, retriable } from '#runtime/errors';
 import type { Histogram } from '#runtime/metrics';
 import type { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
@@ -69,11 +69,13 @@ interface Waiting {
   readonly settings: TopicSettings;
   readonly lane: Set<Waiting>;
   readonly validation: Promise<void> | void;
+  /** The place that the first write of a new lane may already have taken in the wait for the WAL. */
+  readonly room?: Promise<void>;
 }
 
-function heldBack(): WeirError {
+function heldBack(cause = 'storage is not keeping up'): WeirError {
   // Clients retry this code and know that nothing was written; a time-out would leave them in doubt.
-  return retriable('NOT_ENOUGH_REPLICAS', 'The write was held back until its time-out: storage is not keeping up');
+  return retriable('NOT_ENOUGH_REPLICAS', `The write was held back until its time-out: ${cause}`);
 }
 
 function inDoubt(message: string, cause?: unknown): WeirError {
@@ -154,7 +156,7 @@ export class Producing {
     if (!partition) return this.enqueue(shardId, { call, index, settings, validation });
     if (this.answerRetry(call, index, partition, settings)) return;
     const room = this.context.shards.room('records', call.deadlineMs - call.startedMs);
-    if (room) this.enqueue(shardId, { call, index, settings, validation }, room);
+    if (room) this.enqueue(shardId, { call, index, settings, validation, room });
     else this.append(call, index, partition, settings, nowMs);
   }
 
@@ -168,8 +170,7 @@ export class Producing {
     return this.context.inspector.validate(batch, { keys: 'optional', timestamps });
   }
 
-  /** `room` is the place that the first write of a new lane has already taken in the wait for the WAL. */
-  private enqueue(shardId: number, write: Omit<Waiting, 'lane'>, room?: Promise<void>): void {
+  private enqueue(shardId: number, write: Omit<Waiting, 'lane'>): void {
     const lane = this.lanes.get(shardId) ?? new Set();
     const waiting = { ...write, lane };
     lane.add(waiting);
@@ -179,7 +180,6 @@ export class Producing {
     if (this.lanes.has(shardId)) return;
     this.lanes.set(shardId, lane);
     this.tasks.spawn('appending', async (signal) => {
-      if (room) await abortable(room, signal).catch(() => undefined);
       for (const next of lane) {
         try {
           await this.appendWhenReady(shardId, next, signal);
@@ -196,11 +196,13 @@ export class Producing {
     if (validation) await validation;
     const partition = this.partitions.peek(shardId) ?? (await abortable(this.partitions.open(shardId), signal));
     if (!lane.has(waiting) || this.answerRetry(call, index, partition, settings)) return;
-    const room = this.context.shards.room('records', Math.max(1, call.deadlineMs - this.clock.monotonicMs()));
+    const leftMs = Math.max(1, call.deadlineMs - this.clock.monotonicMs());
+    const room = waiting.room ?? this.context.shards.room('records', leftMs);
     try {
-      if (room) await abortable(room, signal);
+      // Awaited bare: the next writer is let in as soon as this one has had its turn to append.
+      if (room) await room;
     } catch (error) {
-      throw isTransient(error) ? heldBack() : error;
+      throw error instanceof WeirError && error.code === 'REQUEST_TIMED_OUT' ? heldBack(error.message) : error;
     }
     if (!lane.has(waiting)) return;
     partition.shard.signal.throwIfAborted();

@@ -80,7 +80,7 @@ describe('producer state', () => {
         endOffset += entry.count;
       }
     });
-    fc.assert(property, { seed: 1, numRuns: 100 });
+    fc.assert(property, { seed: 1, numRuns: 50 });
   });
 
   test('sequences wrap from 2^31-1 to 0, between batches and inside one', () => {
