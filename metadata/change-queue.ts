@@ -31,13 +31,18 @@ type Decision<T> = { value: T; entry: Entry | undefined } | { error: unknown };
 export class ChangeQueue {
   incarnationId: number | undefined;
   private readonly turns = new Queue<() => Promise<void>>();
+  /** For each caller that still waits, the way to turn it away. */
+  private readonly callers = new Set<(cause: unknown) => void>();
   private isRunning = false;
 
   constructor(
     private readonly parts: MetadataParts,
     private readonly follower: Follower,
     private readonly onWritten: () => void,
-  ) {}
+  ) {
+    const { signal } = parts.tasks;
+    signal.addEventListener('abort', () => this.callers.forEach((abandon) => abandon(signal.reason)));
+  }
 
   get length(): number {
     return this.turns.length;
@@ -51,16 +56,21 @@ export class ChangeQueue {
       }
       const abandoned = new AbortController();
       const job: Job<T> = { decide, signal: abandoned.signal, liveTries: 0 };
-      const signals = callerSignal ? [callerSignal, tasks.signal] : [tasks.signal];
-      const release = (): void => signals.forEach((signal) => signal.removeEventListener('abort', abandon));
-      const abandon = (): void => {
+      const onAbort = (): void => abandon(callerSignal?.reason);
+      const release = (): void => {
+        this.callers.delete(abandon);
+        callerSignal?.removeEventListener('abort', onAbort);
+      };
+      const abandon = (cause: unknown): void => {
         release();
-        const error = abandonment(job, signals.find(({ aborted }) => aborted)?.reason);
+        const error = abandonment(job, cause);
         abandoned.abort(error);
         reject(error);
       };
-      if (signals.some(({ aborted }) => aborted)) return abandon();
-      for (const signal of signals) signal.addEventListener('abort', abandon);
+      if (tasks.signal.aborted) return abandon(tasks.signal.reason);
+      if (callerSignal?.aborted) return onAbort();
+      this.callers.add(abandon);
+      callerSignal?.addEventListener('abort', onAbort);
       this.turns.push(() => this.carryOut(job).then(resolve, reject).finally(release));
       if (!this.isRunning) tasks.spawn('changing the metadata', () => this.run());
     });

@@ -2,7 +2,10 @@ import type { Etcd } from '#metadata/etcd/types';
 import { type MetadataOptions, openMetadata } from '#metadata/open-metadata';
 import type { IncarnationRow, SegmentRow, ShardRow } from '#metadata/rows';
 import type { ChangeOptions, Metadata } from '#metadata/types';
+import { restoreMetadata } from '#metadata/restore';
+import { SimulatedEtcd } from '../simulation/world/etcd.ts';
 import type { Process } from '../simulation/world/machine.ts';
+import { World } from '../simulation/world/world.ts';
 
 export function openOn({ runtime, store }: Process, options: Partial<MetadataOptions> & { etcd?: Etcd } = {}) {
   return openMetadata({ runtime, store, replicaPath: ':memory:', snapshotEveryEntries: 1000, ...options });
@@ -84,4 +87,24 @@ export function failureOf(work: Promise<unknown>) {
     () => Promise.reject(new Error('it succeeded')),
     (error) => ({ kind: error.kind, message: error.message }),
   );
+}
+
+/** A world with an etcd, and a way to start cluster members in it. */
+export function etcdWorld(seed = 1) {
+  const world = new World(seed);
+  const etcd = new SimulatedEtcd(world.scheduler, world.random.fork());
+  const start = (host: string) => {
+    const process = world.machine(host).start();
+    return { process, runtime: process.runtime, store: process.store, etcd: etcd.attach(process.life) };
+  };
+  return {
+    world,
+    etcd,
+    start,
+    async open(host: string, options: Partial<MetadataOptions> = {}) {
+      const { process, etcd } = start(host);
+      return Object.assign(await openOn(process, { etcd, ...options }), { process });
+    },
+    restore: () => restoreMetadata(start('operator')),
+  };
 }
