@@ -1,0 +1,64 @@
+/** The rows of the table. To add one, write a scenario whose sides give samples, and name its figure here. */
+import type { Scenario } from './measure.ts';
+import * as scenarios from './scenarios.ts';
+
+export interface Row {
+  name: string;
+  /** `--row` also takes this, for all the rows that have it. */
+  part: 'one-broker' | 'cluster';
+  scenario: Scenario;
+  /** The sides to compare: Weir's, then the peer's. */
+  sides: [string, string];
+  /** The field of their samples. A prefix that ends in a dot also selects the CPU figures. */
+  figure: string;
+  unit: string;
+  better: 'higher' | 'lower';
+  /** Bounds on Weir ÷ peer. */
+  floor: number;
+  goal: number;
+}
+
+const RATE = { figure: 'megabytesPerSecond', unit: 'MB/s', better: 'higher' } as const;
+const RECORDS = { figure: 'recordsPerSecond', unit: 'records/s', better: 'higher' } as const;
+const REPLAY = { ...RATE, figure: 'replay.megabytesPerSecond' } as const;
+const ACK = { figure: 'ackP99Ms', unit: 'ms', better: 'lower' } as const;
+const END_TO_END = { ...ACK, figure: 'endToEndP99Ms' } as const;
+const MEMORY = { figure: 'peakMegabytes', unit: 'MB', better: 'lower' } as const;
+const SECONDS = { figure: 'seconds', unit: 's', better: 'lower' } as const;
+const REQUESTS = { figure: 'bucketRequests', unit: 'requests', better: 'lower' } as const;
+
+type Line = [
+  name: string,
+  Scenario,
+  peer: string,
+  Pick<Row, 'figure' | 'unit' | 'better'>,
+  floor: number,
+  goal: number,
+];
+
+/** Weir's side is the scenario's first. */
+function rowsOf(part: Row['part'], lines: Line[]): Row[] {
+  return lines.map(([name, scenario, peer, figure, floor, goal]) => {
+    return { name, part, scenario, sides: [Object.keys(scenario.sides)[0], peer], ...figure, floor, goal };
+  });
+}
+
+export const ROWS: Row[] = [
+  ...rowsOf('one-broker', [
+    ['bulk-produce', scenarios.bulk, 'Kafka', RATE, 0.8, 1.5],
+    ['small-produce', scenarios.small, 'Kafka', RECORDS, 0.5, 1],
+    ['small-produce-fsync', scenarios.small, 'Kafka+fsync', RECORDS, 1.5, 3],
+    ['ack-p99', scenarios.steady, 'Kafka+fsync', ACK, 1, 0.5],
+    ['end-to-end-p99', scenarios.steady, 'Kafka+fsync', END_TO_END, 1, 0.5],
+    ['tail-consume', scenarios.tail, 'Kafka', RATE, 0.6, 1],
+    ['minio-produce', scenarios.minio, 'raw MinIO', RATE, 0.4, 0.65],
+    ['cold-replay', scenarios.minio, 'raw MinIO', REPLAY, 0.4, 0.7],
+    ['peak-memory', scenarios.bulk, 'Kafka', MEMORY, 0.6, 0.33],
+    ['launch', scenarios.launch, 'Kafka', SECONDS, 0.3, 0.1],
+    ['bucket-requests', scenarios.partitions, 'Weir, 10 partitions', REQUESTS, 1.2, 1.1],
+  ]),
+  ...rowsOf('cluster', [
+    ['cluster-bulk-produce', scenarios.clusterBulk, 'Kafka ×3', RATE, 1, 2],
+    ['cluster-ack-p99', scenarios.clusterSteady, 'Kafka ×3', ACK, 2, 1],
+  ]),
+];
