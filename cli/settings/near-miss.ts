@@ -19,6 +19,7 @@ function letters(name: string): string {
 
 /** The known name that `given` most likely misspells. Case and separators do not count. */
 export function nearMiss<T extends string>(given: string, known: readonly T[]): T | undefined {
+  if (known.includes(given as T)) return given as T;
   const typed = letters(given).slice(0, 64);
   return known
     .map((name) => ({ name, distance: editDistance(typed, letters(name)) }))

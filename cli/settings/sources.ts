@@ -28,14 +28,17 @@ export function flagSource(flags: Flags): Source {
   return source;
 }
 
+/** Kubernetes makes these for every service, such as `WEIR_ETCD_PORT` for one named `weir-etcd`. */
+const SERVICE_LINK = /_(PORT|SERVICE_HOST)(_|$)/;
+
 /**
- * An empty variable counts as unset. Unknown `WEIR_` variables are let be, because Kubernetes makes several for each
- * service whose name starts with `weir`; but one that is nearly a setting is a typo, which could misplace the data.
+ * An empty variable counts as unset. Unknown `WEIR_` variables are let be, but one that is nearly a setting is a typo,
+ * which could misplace the data.
  */
 export function environmentSource(environment: NodeJS.ProcessEnv): Source {
   const source: Source = {};
   for (const [variable, text] of Object.entries(environment)) {
-    if (!variable.startsWith('WEIR_') || !text) continue;
+    if (!variable.startsWith('WEIR_') || !text || SERVICE_LINK.test(variable)) continue;
     const name = nearMiss(variable.slice('WEIR_'.length), [...SETTING_NAMES, 'config' as const]);
     if (name === undefined) continue;
     if (variableOf(name) !== variable) throw refusal(`unknown variable ${variable}; did you mean ${variableOf(name)}?`);

@@ -1,4 +1,4 @@
-import { connect, createServer, type Socket as TcpSocket } from 'node:net';
+import { connect, createServer, type OnReadOpts, Socket as TcpSocket, type SocketConstructorOpts } from 'node:net';
 import { messageOf, WeirError } from '../errors.ts';
 import { type Address, formatAddress, type Network, type Socket, type SocketEvents } from '../network.ts';
 import { MiB } from '../sizes.ts';
@@ -8,14 +8,33 @@ import { listenOn } from './listen.ts';
 const SEND_QUEUE_BYTES = MiB;
 const TCP_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
 
+/**
+ * Every socket reads into this, and each read is copied out at once. Node's `data` events stop at 64 KiB, so a large
+ * request would take several reads, an allocation for each, and one more to join them.
+ */
+const inbox = Buffer.allocUnsafeSlow(MiB);
+
+/** Node offers `onread` only to a socket that is being constructed, so an accepted one hands its connection over. */
+function adopt(accepted: TcpSocket, onread: OnReadOpts): TcpSocket {
+  const internals = accepted as unknown as { _handle: unknown };
+  const handle = internals._handle;
+  internals._handle = null;
+  accepted.destroy();
+  return new TcpSocket({ handle, onread } as SocketConstructorOpts);
+}
+
 class NodeSocket implements Socket {
-  readonly remote: Address;
+  readonly tcp: TcpSocket;
   private readonly closed: Promise<Error | undefined>;
   private events: SocketEvents | undefined;
   private owesDrain = false;
 
-  constructor(private readonly tcp: TcpSocket) {
-    this.remote = { host: (tcp.remoteAddress ?? '').replace(/^::ffff:(?=\d+\.)/, ''), port: tcp.remotePort ?? 0 };
+  constructor(
+    readonly remote: Address,
+    open: (onread: OnReadOpts) => TcpSocket,
+  ) {
+    const tcp = open({ buffer: inbox, callback: (sizeBytes) => this.receive(sizeBytes) }).pause();
+    this.tcp = tcp;
     this.closed = new Promise((resolve) => {
       let failure: Error | undefined;
       tcp.on('error', (error) => (failure ??= error));
@@ -30,7 +49,6 @@ class NodeSocket implements Socket {
 
   start(events: SocketEvents): void {
     this.events = events;
-    this.tcp.on('data', (chunk: Buffer) => events.data(chunk));
     this.tcp.resume();
     void this.closed.then((error) => events.close(error));
   }
@@ -65,21 +83,34 @@ class NodeSocket implements Socket {
   destroy(): void {
     this.tcp.destroy();
   }
+
+  private receive(sizeBytes: number): boolean {
+    const chunk = Buffer.allocUnsafe(sizeBytes);
+    inbox.copy(chunk, 0, 0, sizeBytes);
+    this.events?.data(chunk);
+    return true;
+  }
+}
+
+function remoteOf({ remoteAddress = '', remotePort = 0 }: TcpSocket): Address {
+  return { host: remoteAddress.replace(/^::ffff:(?=\d+\.)/, ''), port: remotePort };
 }
 
 export const nodeNetwork: Network = {
   async listen(address, accept) {
-    const server = createServer({ ...TCP_OPTIONS, pauseOnConnect: true }, (tcp) => accept(new NodeSocket(tcp)));
+    const server = createServer({ ...TCP_OPTIONS, pauseOnConnect: true }, (accepted) => {
+      accept(new NodeSocket(remoteOf(accepted), (onread) => adopt(accepted, onread)));
+    });
     return {
       address: await listenOn(server, address),
-      // The port is free at once. Node's callback would also wait for the open sockets.
-      close: () => Promise.resolve(void server.close()),
+      close: () => new Promise((resolve) => server.close(() => resolve())),
     };
   },
 
   connect(address, signal) {
     return new Promise((resolve, reject) => {
-      const tcp = connect({ ...address, ...TCP_OPTIONS }).pause();
+      const socket = new NodeSocket(address, (onread) => connect({ ...address, ...TCP_OPTIONS, onread }));
+      const { tcp } = socket;
       const onAbort = (): void => fail(signal.reason);
       const fail = (cause: unknown): void => {
         signal.removeEventListener('abort', onAbort);
@@ -91,7 +122,7 @@ export const nodeNetwork: Network = {
       tcp.once('connect', () => {
         signal.removeEventListener('abort', onAbort);
         tcp.off('error', fail);
-        resolve(new NodeSocket(tcp));
+        resolve(socket);
       });
       if (signal.aborted) onAbort();
       else signal.addEventListener('abort', onAbort);
