@@ -1,4 +1,4 @@
-/** The checks on a batch from a producer. Whatever passes can be read by every Kafka consumer. */
+/** The checks on a batch from a producer. They keep from the log what would stop its consumers. */
 import { type WeirError, invalid } from '#runtime/errors';
 import {
   BATCH_HEADER_BYTES,

@@ -148,7 +148,7 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.unsentBytes += exchange.answerBytes;
     answerBudget.add(exchange.answerBytes);
     requestBudget.leave(this);
-    if (exchange.closeReason !== undefined) this.refuse(exchange.closeReason);
+    if (exchange.closeReason !== undefined && this.state === 'open') this.refuse(exchange.closeReason);
     if (answerBudget.usedBytes > limits.answerBytesCeiling && this.unsentBytes > limits.answerBytesPerConnection) {
       this.destroy(`unsent answers to all clients passed ${limits.answerBytesCeiling} bytes`);
     }
