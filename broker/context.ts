@@ -1,7 +1,8 @@
 import type { Durability } from '#metadata/rows';
 import type { Metadata } from '#metadata/types';
+import type { BatchInspector } from '#protocol/batch-inspector';
 import type { Runtime } from '#runtime/runtime';
-import type { Directory } from './cluster/types.ts';
+import type { Calls, Directory } from './cluster/types.ts';
 import type { Tuning } from './settings.ts';
 import type { Shards } from './streams/types.ts';
 
@@ -11,6 +12,8 @@ export interface BrokerContext {
   readonly metadata: Metadata;
   readonly shards: Shards;
   readonly directory: Directory;
+  readonly calls: Calls;
+  readonly inspector: BatchInspector;
   /** For topics without `weir.durability`, and for coordinator slots. */
   readonly defaultDurability: Durability;
   readonly tuning: Tuning;

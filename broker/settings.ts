@@ -21,6 +21,8 @@ export interface Tuning {
   replica: 'file' | 'memory';
   /** How long a silent broker counts as alive. */
   leaseMs: number;
+  /** How often the controller compares the brokers' loads. */
+  balanceIntervalMs: number;
 }
 
 export const DEFAULT_TUNING: Tuning = {
@@ -34,6 +36,7 @@ export const DEFAULT_TUNING: Tuning = {
   snapshotEveryEntries: 256,
   replica: 'file',
   leaseMs: 3000,
+  balanceIntervalMs: 5000,
 };
 
 export interface BrokerSettings {

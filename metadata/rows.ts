@@ -78,6 +78,8 @@ export interface IncarnationRow {
   mirror: Mirror | null;
   /** Rises with each change of `mirror`. */
   mirrorEpoch: number;
+  /** The WALs whose holders found their copy of its frames damaged. */
+  damagedWalIds: string[];
   /** Its WAL is committed up to here. */
   committedPosition: number;
   /** Each of its uploads numbered below this is in the index or has been given up. */

@@ -1,3 +1,5 @@
+import { retriable } from './errors.ts';
+
 export interface Timer {
   cancel(): void;
 }
@@ -40,4 +42,21 @@ export function withDeadline<T>(clock: Clock, timeoutMs: number, work: Promise<T
 /** Lets other work run. Call it between the slices of a long computation. */
 export function yieldToLoop(clock: Clock): Promise<void> {
   return new Promise((resolve) => clock.defer(resolve));
+}
+
+/** Runs `work` with a signal that aborts, with a `retriable` REQUEST_TIMED_OUT error, after `timeoutMs`. */
+export async function withTimeLimit<T>(
+  clock: Clock,
+  timeoutMs: number,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const controller = new AbortController();
+  const timer = clock.after(timeoutMs, () =>
+    controller.abort(retriable('REQUEST_TIMED_OUT', `there was no answer within ${timeoutMs} ms`)),
+  );
+  try {
+    return await work(controller.signal);
+  } finally {
+    timer.cancel();
+  }
 }

@@ -43,3 +43,29 @@ export interface Directory {
     partitions: Pick<ShardRow, 'topicId' | 'exposed'> & { firstNumber: number; count: number },
   ): number[];
 }
+
+/** Names a call between brokers, and types it. Its values are plain data and Buffers. */
+export interface Method<Request, Answer> {
+  readonly name: string;
+  /** Never set: it only carries the types. */
+  readonly types?: (request: Request) => Answer;
+}
+
+/** Calls between brokers. A call to this broker itself runs in place, with the same objects. */
+export interface Calls {
+  /** `signal` aborts when the caller has given up or is gone. */
+  handle<Request, Answer>(
+    method: Method<Request, Answer>,
+    handler: (request: Request, signal: AbortSignal) => Promise<Answer> | Answer,
+  ): void;
+  /**
+   * Rejects with the handler's own error; as `retriable` (BROKER_NOT_AVAILABLE) if the call never left; and as
+   * `unknown-outcome` if it left and the connection broke or `signal` aborted. Calls to one broker start in order.
+   */
+  call<Request, Answer>(
+    node: Node,
+    method: Method<Request, Answer>,
+    request: Request,
+    signal: AbortSignal,
+  ): Promise<Answer>;
+}

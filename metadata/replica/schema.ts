@@ -49,6 +49,7 @@ export const MIGRATIONS: readonly Migration[] = [
         draining BOOLEAN NOT NULL,
         mirror JSON_TEXT,
         mirror_epoch INTEGER NOT NULL,
+        damaged_wal_ids JSON_TEXT NOT NULL,
         committed_position INTEGER NOT NULL,
         upload_floor INTEGER NOT NULL,
         formats JSON_TEXT NOT NULL

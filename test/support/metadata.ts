@@ -68,6 +68,7 @@ export async function incarnate(metadata: Metadata): Promise<number> {
     draining: false,
     mirror: null,
     mirrorEpoch: 0,
+    damagedWalIds: [],
     committedPosition: 0,
     uploadFloor: 0,
     formats: {},

@@ -1,0 +1,108 @@
+import { join } from 'node:path';
+import { openMetadata } from '#metadata/open-metadata';
+import type { ObjectStore } from '#objectstore/store';
+import { inlineInspector, type BatchInspector } from '#protocol/batch-inspector';
+import type { Runtime } from '#runtime/runtime';
+import { openWalFolder } from '#wal/folder';
+import { ClusterAdmin } from './cluster/admin.ts';
+import { startIncarnation } from './cluster/incarnation.ts';
+import { LoneMembership } from './cluster/lone.ts';
+import type { Cluster } from './cluster/membership.ts';
+import type { Directory } from './cluster/types.ts';
+import type { BrokerContext } from './context.ts';
+import { Groups } from './groups/groups.ts';
+import type { BrokerSettings } from './settings.ts';
+import { Slots } from './slots/slots.ts';
+import { Topics } from './topics/topics.ts';
+
+export interface BrokerOptions {
+  runtime: Runtime;
+  store: ObjectStore;
+  settings: BrokerSettings;
+  /** Checks producers' batches. By default on the event loop. */
+  inspector?: BatchInspector;
+  /** Without it, the broker is alone on its bucket. */
+  cluster?: Cluster;
+  /** Gives up starting. */
+  signal?: AbortSignal;
+}
+
+/** The operations that gateways call. The store and etcd stay the caller's to close. */
+export interface Broker {
+  readonly topics: Topics;
+  readonly groups: Groups;
+  readonly cluster: ClusterAdmin;
+  readonly directory: Directory;
+  /** Drains, flushes everything and stops. If `signal` aborts first, it stops, keeps the WAL and rejects. */
+  stop(signal: AbortSignal): Promise<void>;
+  /** Stops now. The WAL keeps what is not flushed. */
+  abort(): Promise<void>;
+}
+
+/** Starts one incarnation of a broker, and resolves once it serves. */
+export async function createBroker(options: BrokerOptions): Promise<Broker> {
+  const steps: (() => unknown)[] = [];
+  let stopping: Promise<void> | undefined;
+  const abort = (): Promise<void> =>
+    (stopping ??= (async () => {
+      for (let step; (step = steps.pop());) await step();
+    })());
+  try {
+    const { retire, ...operations } = await start(options, (step) => steps.push(step));
+    return { ...operations, abort, stop: (signal) => retire(signal).finally(abort) };
+  } catch (error) {
+    await abort();
+    throw error;
+  }
+}
+
+async function start(
+  {
+    runtime,
+    store,
+    settings,
+    cluster,
+    inspector = inlineInspector,
+    signal = new AbortController().signal,
+  }: BrokerOptions,
+  onStop: (step: () => unknown) => void,
+): Promise<Omit<Broker, 'stop' | 'abort'> & { retire: Broker['stop'] }> {
+  const { dataDir, tuning } = settings;
+  const folder = await openWalFolder(runtime, join(dataDir, 'wal'));
+  onStop(() => folder.close());
+  const metadata = await openMetadata({
+    runtime,
+    store,
+    replicaPath: tuning.replica === 'file' ? join(dataDir, 'replica.sqlite') : ':memory:',
+    snapshotEveryEntries: tuning.snapshotEveryEntries,
+    expectedClusterId: folder.clusterId,
+    etcd: cluster?.etcd,
+    signal,
+  });
+  onStop(() => metadata.close());
+  if (folder.clusterId === undefined) await folder.bind(metadata.clusterId);
+
+  const ground = { runtime, store, metadata, folder, settings };
+  const membership = cluster?.membership(ground) ?? new LoneMembership(ground);
+  onStop(() => membership.stop());
+  const incarnation = await startIncarnation(ground, { membership, signal, onStop });
+
+  const { directory } = incarnation;
+  const context: BrokerContext = {
+    runtime,
+    metadata,
+    shards: incarnation.engine.shards,
+    inspector,
+    directory,
+    calls: membership.calls,
+    defaultDurability: settings.durability,
+    tuning,
+  };
+  const topics = new Topics(context);
+  const slots = new Slots(context);
+  const groups = new Groups(context, slots);
+  // Shards close first, which ends whatever the features are waiting for.
+  onStop(() => Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop()]));
+  const admin = new ClusterAdmin({ context, store, liveness: membership });
+  return { topics, groups, cluster: admin, directory, retire: (deadline) => incarnation.retire(deadline) };
+}
