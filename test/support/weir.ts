@@ -13,6 +13,8 @@ export interface WeirOptions {
   /** Flags of `weir serve`. They win over the ports and the folder chosen here. */
   args?: string[];
   env?: Record<string, string>;
+  /** Flags of Node itself, such as `--cpu-prof`. */
+  nodeArgs?: string[];
   /** By default a temporary folder, which `dispose` removes. */
   dataDir?: string;
   tuning?: Partial<Tuning>;
@@ -48,8 +50,11 @@ export class WeirProcess {
   stdout = '';
   stderr = '';
 
-  constructor(args: string[], { env, cwd }: { env?: Record<string, string>; cwd?: string } = {}) {
-    const child = spawn(process.execPath, [WEIR_COMMAND, ...args], {
+  constructor(
+    args: string[],
+    { env, nodeArgs = [], cwd }: Pick<WeirOptions, 'env' | 'nodeArgs'> & { cwd?: string } = {},
+  ) {
+    const child = spawn(process.execPath, [...nodeArgs, WEIR_COMMAND, ...args], {
       cwd,
       env: { ...cleanEnvironment(), ...env },
       stdio: ['ignore', 'pipe', 'pipe'],
@@ -118,13 +123,14 @@ export class Weir {
   /** Starts a broker that is not running, with `extra` for this run only. Rejects with `WeirExited` if it refuses. */
   async start(extra: Omit<WeirOptions, 'dataDir'> = {}): Promise<void> {
     if (this.isRunning) throw new Error('weir is running already');
-    const { args = [], env, tuning } = this.options;
+    const { args = [], env, nodeArgs, tuning } = this.options;
     const listeners = Object.entries(this.ports).flatMap(([name, port]) => [`--${name}`, `127.0.0.1:${port}`]);
     this.earlierOutput = this.output();
     this.process = new WeirProcess(
       ['serve', '--data-dir', this.dataDir, ...listeners, ...args, ...(extra.args ?? [])],
       {
         env: { WEIR_TUNING: JSON.stringify({ ...tuning, ...extra.tuning }), ...env, ...extra.env },
+        nodeArgs: extra.nodeArgs ?? nodeArgs,
       },
     );
     await this.process.ready();
