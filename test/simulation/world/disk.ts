@@ -12,7 +12,7 @@ export class SimulatedDisk {
   latencyMs: Range = [0.05, 1];
   /** A write that would grow the files past this writes what fits and fails as a full disk does. */
   capacityBytes = Infinity;
-  /** `fails`: syncs and durable writes report an I/O error. `lies`: they succeed, but file contents stay unsynced. */
+  /** `fails`: syncs and durable writes report an I/O error. `lies`: overwrites of a file succeed but stay unsynced. */
   fsync: 'works' | 'fails' | 'lies' = 'works';
   /** Completed calls, by method. */
   readonly counts = { read: 0, write: 0, sync: 0, rename: 0, remove: 0 };
@@ -145,7 +145,8 @@ export class SimulatedDisk {
   private sync(node: Inode): void {
     this.counts.sync++;
     if (this.fsync === 'fails') throw new WeirError('bug', 'the disk failed: EIO: i/o error, fsync');
-    if (this.fsync === 'works' || node instanceof FolderNode) node.sync();
+    // A disk that lost new files too would be refused at the next start, which loses nothing quietly.
+    if (this.fsync === 'works' || node instanceof FolderNode || !node.wasEverSynced) node.sync();
   }
 
   private find(path: string): Inode | undefined {

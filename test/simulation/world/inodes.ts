@@ -37,6 +37,10 @@ export class FileNode {
     return this.visible.size;
   }
 
+  get wasEverSynced(): boolean {
+    return this.durable.size > 0;
+  }
+
   /** Keeps `bytes`. */
   write(bytes: Buffer, position: number): void {
     this.visible.write(bytes, position);
