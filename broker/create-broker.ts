@@ -33,7 +33,9 @@ export interface Broker {
   readonly groups: Groups;
   readonly cluster: ClusterAdmin;
   readonly directory: Directory;
-  /** Drains, flushes everything and stops. If `signal` aborts first, it stops, keeps the WAL and rejects. */
+  /** The first part of `stop`: gives this broker's partitions and slots to others, if there are any, while it serves. */
+  handOver(signal: AbortSignal): Promise<void>;
+  /** Hands over, flushes everything and stops. If `signal` aborts first, it stops, keeps the WAL and rejects. */
   stop(signal: AbortSignal): Promise<void>;
   /** Stops now. The WAL keeps what is not flushed. */
   abort(): Promise<void>;
@@ -104,5 +106,12 @@ async function start(
   // Shards close first, which ends whatever the features are waiting for.
   onStop(() => Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop()]));
   const admin = new ClusterAdmin({ context, store, liveness: membership });
-  return { topics, groups, cluster: admin, directory, retire: (deadline) => incarnation.retire(deadline) };
+  return {
+    topics,
+    groups,
+    cluster: admin,
+    directory,
+    handOver: (deadline) => membership.drain(deadline),
+    retire: (deadline) => incarnation.retire(deadline),
+  };
 }

@@ -1,4 +1,5 @@
-import { type Address, formatAddress } from '#runtime/network';
+import { formatAddress } from '#runtime/network';
+import type { RunningBroker } from './launch.ts';
 import { bucketIsInDataDir, type Plan } from './settings/plan.ts';
 
 function ackMeaning(plan: Plan): string[] {
@@ -23,12 +24,13 @@ function ackMeaning(plan: Plan): string[] {
 }
 
 /** What a started broker tells its user: where it listens, where the data is, and what an ack means. */
-export function banner(plan: Plan, version: string, bound: Record<'kafka' | 'http', Address>): string {
+export function banner(plan: Plan, version: string, bound: RunningBroker['listeners']): string {
   const advertised = plan.advertiseHost === undefined ? '' : ` (advertised as ${plan.advertiseHost})`;
   return [
     `Weir ${version} is ready as node ${plan.nodeId}${plan.zone === undefined ? '' : ` in zone ${plan.zone}`}.`,
     `  Kafka   ${formatAddress(bound.kafka)}${advertised}`,
     `  HTTP    http://${formatAddress(bound.http)} (/healthz, /readyz, /metrics)`,
+    ...(bound.peer ? [`  Peers   ${formatAddress(bound.peer)}`] : []),
     `  Data    ${plan.dataDir}`,
     `  Bucket  ${plan.bucket}${plan.s3Endpoint === undefined ? '' : ` at ${plan.s3Endpoint}`}`,
     ...ackMeaning(plan),

@@ -1,39 +1,13 @@
-import { type Broker, createBroker } from '#broker/create-broker';
-import { type BrokerSettings, DEFAULT_TUNING, type Tuning } from '#broker/settings';
-import { vitalRoutes, type Vitals } from '#gateway/http/routes';
-import { serveHttp } from '#gateway/http/server';
-import { serveKafka } from '#gateway/kafka/serve';
-import { openStore } from '#objectstore/open-store';
-import { ThreadedInspector } from '#protocol/threaded-inspector';
-import { messageOf, WeirError } from '#runtime/errors';
-import { type Address, formatAddress } from '#runtime/network';
+import { kindOf, messageOf, retriable } from '#runtime/errors';
 import { nodeClock } from '#runtime/node/clock';
-import { nodeDisk } from '#runtime/node/disk';
 import { nodeLogger } from '#runtime/node/log';
-import { addProcessMetrics, NodeMetrics } from '#runtime/node/metrics';
-import { nodeNetwork } from '#runtime/node/network';
 import { nodeRandom } from '#runtime/node/random';
-import type { Runtime } from '#runtime/runtime';
+import { persist } from '#runtime/tasks';
+import { type HostOptions, launchIncarnation, type RunningBroker } from './launch.ts';
 import { type Plan, planBroker } from './settings/plan.ts';
 import { type Flags, flagSource, resolveSettings } from './settings/sources.ts';
-import { isWildcard, refusal } from './settings/values.ts';
 
-export interface HostOptions {
-  tuning?: Partial<Tuning>;
-  /** Called when the broker cannot go on, just before it is aborted. By default the cause is logged. */
-  onFatal?: (error: unknown) => void;
-}
-
-export interface RunningBroker {
-  /** What to give a Kafka client, as `host:port`. */
-  readonly bootstrap: string;
-  /** The addresses bound, with real ports where 0 was asked for. */
-  readonly listeners: Record<'kafka' | 'http', Address>;
-  /** Flushes everything to the bucket. Rejects, and keeps the WAL, if that takes longer than the drain time-out. */
-  stop(): Promise<void>;
-  /** Stops without flushing, as a crash would. */
-  abort(): Promise<void>;
-}
+export type { HostOptions, RunningBroker };
 
 /**
  * Starts a broker in this process. The options are the flags of `weir serve` in camel case, such as
@@ -43,111 +17,45 @@ export async function startBroker({ tuning, onFatal, ...flags }: Flags & HostOpt
   return launchBroker(planBroker(resolveSettings([flagSource(flags)])), { tuning, onFatal });
 }
 
-function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: Partial<Tuning>): BrokerSettings {
-  const advertised = ({ host, port }: Address): Address => ({
-    host: plan.advertiseHost ?? (isWildcard(host) ? bound.kafka.host : host),
-    port,
-  });
-  return {
-    dataDir: plan.dataDir,
-    nodeId: plan.nodeId,
-    zone: plan.zone ?? null,
-    endpoints: { kafka: advertised(bound.kafka), http: advertised(bound.http), grpc: null, peer: null },
-    walBytes: plan.walSize,
-    flushIntervalMs: plan.flushInterval,
-    durability: plan.durability,
-    onLoss: plan.acceptLoss ? 'accept' : 'refuse',
-    tuning: { ...DEFAULT_TUNING, ...tuning },
-  };
-}
-
-async function drain(broker: Broker, plan: Plan): Promise<void> {
-  const deadline = new AbortController();
-  const timer = nodeClock.after(plan.drainTimeout, () => {
-    deadline.abort(new WeirError('retriable', `--drain-timeout of ${plan.drainTimeout / 1000} s has passed`));
-  });
-  try {
-    await broker.stop(deadline.signal);
-  } catch (cause) {
-    const remedy = `keep ${plan.dataDir}, and the next start recovers the rest`;
-    throw new WeirError('retriable', `stopped before all was flushed (${messageOf(cause)}); ${remedy}`, { cause });
-  } finally {
-    timer.cancel();
-  }
-}
-
-/** Wires the real drivers to a broker. Listeners are bound first, so a taken port fails before any state is touched. */
+/** Runs a broker. In a cluster, one that is fenced joins again as a new incarnation, on the same ports. */
 export async function launchBroker(plan: Plan, { tuning, onFatal }: HostOptions): Promise<RunningBroker> {
-  if (plan.cluster) throw refusal('--etcd: this release runs one broker only');
   const log = nodeLogger(plan.logLevel);
-  const metrics = new NodeMetrics();
-  addProcessMetrics(metrics);
-  let phase: ReturnType<Vitals['phase']> = 'starting';
-  let running: RunningBroker | undefined;
-  let failure: { error: unknown } | undefined;
-  const fatal = (error: unknown): void => {
-    if (failure) return;
-    failure = { error };
-    if (onFatal) onFatal(error);
-    else log.error({ err: error }, 'the broker cannot go on');
-    running?.abort().catch((cause: unknown) => log.error({ err: cause }, 'aborting the broker failed'));
+  const giveUp = onFatal ?? ((error: unknown): void => log.error({ err: error }, 'the broker cannot go on'));
+  const ending = new AbortController();
+  const options: HostOptions = {
+    tuning,
+    onFatal(error) {
+      if (!plan.cluster || kindOf(error) !== 'fenced' || ending.signal.aborted) return giveUp(error);
+      log.warn({ cause: messageOf(error) }, 'joining the cluster again');
+      current = current.then(rejoin);
+      current.catch((cause: unknown) => ending.signal.aborted || giveUp(cause));
+    },
   };
-  const runtime: Runtime = {
-    clock: nodeClock,
-    random: nodeRandom,
-    disk: nodeDisk,
-    network: nodeNetwork,
-    log,
-    metrics,
-    fatal,
-  };
+  const launch = (next: Plan): Promise<RunningBroker> => launchIncarnation(next, options);
 
-  /** What has been opened, to be closed in reverse. */
-  const closers: (() => Promise<unknown>)[] = [];
-  const closeAll = async (): Promise<void> => {
-    phase = 'stopping';
-    for (const close of closers.splice(0).reverse()) await close();
-  };
-
-  try {
-    const kafka = await serveKafka(runtime, plan.kafka);
-    closers.push(() => kafka.stop());
-    const http = await serveHttp(plan.http, vitalRoutes({ phase: () => phase, scrape: () => metrics.scrape() }), log);
-    closers.push(() => http.close());
-    const store = await openStore({ bucket: plan.bucket, s3Endpoint: plan.s3Endpoint }, runtime);
-    closers.push(() => store.close());
-    const inspector = new ThreadedInspector(nodeClock);
-    closers.push(() => inspector.close());
-
-    const listeners = { kafka: kafka.address, http: http.address };
-    const settings = brokerSettings(plan, listeners, tuning);
-    const broker = await createBroker({ runtime, store, inspector, settings });
-    if (failure) {
-      await broker.abort();
-      throw failure.error;
-    }
-    kafka.attach(broker);
-    phase = 'ready';
-
-    let ending: Promise<void> | undefined;
-    const end = (steps: () => Promise<unknown>): Promise<void> => {
-      phase = 'stopping';
-      return (ending ??= steps()
-        .finally(closeAll)
-        .then(() => undefined));
-    };
-    running = {
-      bootstrap: formatAddress(settings.endpoints.kafka),
-      listeners,
-      async stop() {
-        await end(() => kafka.stop().then(() => drain(broker, plan)));
-        if (failure) throw failure.error;
-      },
-      abort: () => end(() => Promise.all([broker.abort(), kafka.stop()])),
-    };
-    return running;
-  } catch (error) {
-    await closeAll();
-    throw error;
+  async function rejoin(fenced: RunningBroker): Promise<RunningBroker> {
+    await fenced.abort();
+    const waiting = { name: 'joining the cluster', signal: ending.signal };
+    return persist({ clock: nodeClock, random: nodeRandom, log }, waiting, () =>
+      launch({ ...plan, ...fenced.listeners }),
+    );
   }
+
+  let current = launch(plan);
+  const { bootstrap, listeners } = await current;
+  return {
+    bootstrap,
+    listeners,
+    async stop() {
+      ending.abort(retriable('BROKER_NOT_AVAILABLE', 'stopped while outside the cluster; keep the data folder'));
+      await (await current).stop();
+    },
+    async abort() {
+      ending.abort();
+      await current.then(
+        (broker) => broker.abort(),
+        () => {},
+      );
+    },
+  };
 }

@@ -155,8 +155,12 @@ class ClusterMembership implements Membership {
   async drain(signal: AbortSignal): Promise<void> {
     const { member, mover } = present(this.joined, 'the membership');
     const { shards } = member.engine;
-    const drain = { draining: true };
-    await this.ground.metadata.change((draft) => draft.patch('incarnations', [this.incarnationId], drain), { signal });
+    const { metadata } = this.ground;
+    if (!metadata.view.incarnations.get(this.incarnationId)?.draining) {
+      await metadata.change((draft) => draft.patch('incarnations', [this.incarnationId], { draining: true }), {
+        signal,
+      });
+    }
     await shards.changed.until(() => shards.current && !mover.moving && mover.due().length === 0, signal);
   }
 

@@ -13,7 +13,7 @@ import { isTransient, messageOf } from '#runtime/errors';
 import type { Runtime } from '#runtime/runtime';
 import type { Tasks } from '#runtime/tasks';
 import { Condition } from '#runtime/waiting';
-import { NO_MIRROR, type WalWriter } from '../../streams/wal-writer.ts';
+import { NO_MIRROR, type WalWriter } from '#broker/streams/wal-writer';
 import type { Liveness } from '../membership.ts';
 import type { Channel } from '../peers/channel.ts';
 import { dial, type Credentials } from '../peers/handshake.ts';

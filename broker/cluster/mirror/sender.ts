@@ -8,7 +8,7 @@ import { isTransient, messageOf } from '#runtime/errors';
 import { Queue } from '#runtime/queue';
 import type { Runtime } from '#runtime/runtime';
 import { MiB } from '#runtime/sizes';
-import type { Safety, WalWriter } from '../../streams/wal-writer.ts';
+import type { Safety, WalWriter } from '#broker/streams/wal-writer';
 import { Message, type Channel } from '../peers/channel.ts';
 import { encodeNumbers, numberAt } from './messages.ts';
 

@@ -7,7 +7,7 @@ import { withTimeLimit } from '#runtime/clock';
 import type { Address, Socket } from '#runtime/network';
 import type { Runtime } from '#runtime/runtime';
 import { abortable, deferred } from '#runtime/waiting';
-import { FORMATS } from '../../formats.ts';
+import { FORMATS } from '#broker/formats';
 import { Channel, Message, type ChannelEvents } from './channel.ts';
 
 const NONCE_BYTES = 16;
