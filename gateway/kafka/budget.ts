@@ -1,4 +1,6 @@
 export interface BudgetUser {
+  /** How much more it must read before it can finish a request. */
+  readonly missingBytes: number;
   /** There may be room now. Called from within `add` or `leave`, so it should only schedule work. */
   wake(): void;
 }
@@ -7,7 +9,8 @@ export interface BudgetUser {
  * Counts bytes that connections hold, against a limit that they obey by waiting.
  *
  * Were the budget full of half-read frames, all would wait for ever. So one user at a time may overdraw it, for as long
- * as it takes to finish one request; turns go in order of asking.
+ * as it takes to finish one request. The turn goes to whoever needs least, so that huge frames which stall, each until
+ * it is found out, do not keep ordinary ones waiting.
  */
 export class Budget {
   usedBytes = 0;
@@ -54,7 +57,10 @@ export class Budget {
     if (this.waiting.size > 0) this.stopWaiting(user);
     if (this.overdrawer !== user) return;
     this.overdrawer = undefined;
-    const [next] = this.waitingToOverdraw;
+    let next: BudgetUser | undefined;
+    for (const waiter of this.waitingToOverdraw) {
+      if (next === undefined || waiter.missingBytes < next.missingBytes) next = waiter;
+    }
     if (next === undefined) return;
     this.grantOverdraft(next);
     next.wake();

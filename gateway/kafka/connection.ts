@@ -43,7 +43,7 @@ const FETCH_KEYS: ReadonlySet<number> = new Set([1, 78]);
 
 export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
   private readonly controller = new AbortController();
-  readonly signal = this.controller.signal;
+  readonly signal: AbortSignal = this.controller.signal;
   readonly runtime: Runtime;
   readonly principal: Principal;
   readonly errorOf: (error: unknown) => KafkaError;
@@ -91,6 +91,10 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.errorOf = host.errorOf;
     this.principal = anonymous(socket.remote.host);
     this.framer = new Framer(host.limits.frameBytes);
+  }
+
+  get missingBytes(): number {
+    return this.framer.missingBytes;
   }
 
   data(chunk: Buffer): void {

@@ -43,6 +43,11 @@ export class Framer {
     return this.bufferedBytes === 0 && this.frameBytes < 0;
   }
 
+  /** How much of the frame that is arriving has yet to come. */
+  get missingBytes(): number {
+    return Math.max(this.frameBytes - this.bufferedBytes, 0);
+  }
+
   push(chunk: Buffer): void {
     this.bufferedBytes += chunk.length;
     if (chunk.length < TRICKLE_BYTES && this.chunks.length > 0) {

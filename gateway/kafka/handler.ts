@@ -50,5 +50,5 @@ export interface Handler<Request = unknown, Response = unknown> {
 export function defineHandler<Request, Response>(handler: Handler<Request, Response>): Handler {
   const { api, versions } = handler;
   assert(api.minVersion <= versions[0] && versions[1] <= api.maxVersion, `${api.name} has a codec for each version`);
-  return handler as Handler;
+  return handler;
 }

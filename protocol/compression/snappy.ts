@@ -10,7 +10,7 @@ const XERIAL_HEADER_BYTES = 16;
 /** Each further block costs a call and a buffer, so a swarm of tiny ones counts as a bomb too. */
 const MIN_BLOCK_CHARGE_BYTES = 512;
 
-function* blocksOf(compressed: Buffer): Generator<Buffer> {
+function* blocksOf(compressed: Buffer): Generator<Buffer, void, void> {
   const reader = readerOf(compressed);
   const atHeader = (): boolean => XERIAL_MAGIC.equals(compressed.subarray(reader.at, reader.at + XERIAL_MAGIC.length));
   if (!atHeader()) return yield compressed;

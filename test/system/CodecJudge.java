@@ -10,7 +10,7 @@ import org.apache.kafka.common.protocol.MessageUtil;
 
 /**
  * Reads lines of "message version hex". Decodes each with Apache Kafka's own class, and prints that class's encoding of
- * it and then its fields as JSON. Prints "-" for a version that Kafka has dropped.
+ * its defaults and of the message, then the fields as JSON. Prints "-" for a version that Kafka has dropped.
  */
 public class CodecJudge {
   public static void main(String[] arguments) throws Exception {
@@ -25,9 +25,14 @@ public class CodecJudge {
     var message = (ApiMessage) Class.forName(name).getConstructor().newInstance();
     short version = Short.parseShort(words[1]);
     if (version < message.lowestSupportedVersion()) return "-";
+    var defaults = hexOf(message, version);
     message.read(new ByteBufferAccessor(ByteBuffer.wrap(HexFormat.of().parseHex(words[2]))), version);
-    var encoded = MessageUtil.byteBufferToArray(MessageUtil.toByteBufferAccessor(message, version).buffer());
     var toJson = Class.forName(name + "JsonConverter").getMethod("write", message.getClass(), short.class);
-    return HexFormat.of().formatHex(encoded) + " " + toJson.invoke(null, message, version);
+    return defaults + " " + hexOf(message, version) + " " + toJson.invoke(null, message, version);
+  }
+
+  static String hexOf(ApiMessage message, short version) {
+    var encoded = MessageUtil.toByteBufferAccessor(message, version).buffer();
+    return HexFormat.of().formatHex(MessageUtil.byteBufferToArray(encoded));
   }
 }

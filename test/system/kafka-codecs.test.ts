@@ -65,6 +65,9 @@ function toJson(value) {
   return Object.fromEntries(Object.entries(value).map(([name, field]) => [name, toJson(field)]));
 }
 
+/** Kafka's JSON leaves records empty. */
+const withoutRecords = (name, value) => (name === 'records' ? undefined : value);
+
 await describeWith(['kafka-jars'], 'the generated codecs', () => {
   test("agree with Apache Kafka's classes on the bytes and the fields of every version", async () => {
     const reader = inventor(new SeededRandom(1));
@@ -81,7 +84,7 @@ await describeWith(['kafka-jars'], 'the generated codecs', () => {
           const label = `${codec.javaClass} ${version}`;
           expect(decoder.remaining, label).toBe(0);
           expect(decoded, label).toMatchObject(message);
-          samples.push({ label, hex: bytes.toString('hex'), decoded });
+          samples.push({ label, hex: bytes.toString('hex'), decoded, isDefault: !invented.includes(message) });
         }
       }
     }
@@ -93,11 +96,12 @@ await describeWith(['kafka-jars'], 'the generated codecs', () => {
     const verdicts = output.trimEnd().split(/\r?\n/);
     expect(verdicts).toHaveLength(samples.length);
     expect(verdicts.filter((verdict) => verdict !== '-').length).toBeGreaterThan(samples.length * 0.8);
-    samples.forEach(({ label, hex, decoded }, index) => {
+    samples.forEach(({ label, hex, decoded, isDefault }, index) => {
       if (verdicts[index] === '-') return;
-      const [, javaHex, javaJson] = /^(\w*) (.*)$/.exec(verdicts[index]);
+      const [, defaultHex, javaHex, javaJson] = /^(\w*) (\w*) (.*)$/.exec(verdicts[index]);
       expect(javaHex, label).toBe(hex);
-      expect(toJson(decoded), label).toMatchObject(JSON.parse(javaJson));
+      if (isDefault) expect(hex, `defaults of ${label}`).toBe(defaultHex);
+      expect(toJson(decoded), label).toMatchObject(JSON.parse(javaJson, withoutRecords));
     });
   });
 });

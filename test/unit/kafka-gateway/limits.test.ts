@@ -74,6 +74,17 @@ test('a stalled frame is left alone until others need its memory', () =>
     expect(rig.logs()[0]).toMatch(/stalled with \d+ bytes/);
   }));
 
+test('an ordinary request does not queue behind every stalled frame', () =>
+  withGateway({ limits: { requestBytes: 200 * KiB } }, async (rig) => {
+    rig.behave = () => ({});
+    const [honest, ...stallers] = await clients(rig, 21);
+    for (const staller of stallers) staller.send(produce(1, 500 * KiB).subarray(0, -1));
+    await rig.settle();
+    honest.send(produce(2, 100 * KiB));
+    await rig.world.until(() => honest.frames.length === 1, { timeoutMs: 5000 });
+    expect(honest.answered).toEqual([2]);
+  }));
+
 test('a client that does not read gets no more answers made for it', () =>
   withGateway({}, async (rig) => {
     rig.behave = () => records(600 * KiB);
