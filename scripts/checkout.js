@@ -1,6 +1,6 @@
 // Brings a checkout up to date. It needs only Node and npm, and does nothing when nothing has changed.
 import { spawn } from 'node:child_process';
-import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, lstatSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -42,6 +42,10 @@ export async function installPackages() {
   const installed = readJson(join(ROOT, 'node_modules/.package-lock.json'))?.packages ?? {};
   if (locked.every(([path, { version, optional }]) => !path || optional || installed[path]?.version === version))
     return;
+  // `npm ci` would empty the folder behind the link, which belongs to another checkout.
+  if (lstatSync(join(ROOT, 'node_modules'), { throwIfNoEntry: false })?.isSymbolicLink()) {
+    throw new Error('node_modules is a link to packages that differ from package-lock.json; update or remove it');
+  }
   console.error('Installing packages.');
   await npm('ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund');
 }
