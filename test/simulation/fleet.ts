@@ -98,6 +98,7 @@ export class Node {
       if (process.dead) return;
       gateway.attach(broker);
       run.serving = { broker, gateway };
+      process.life.atEnd(() => history.count('bytes rewritten', process.metrics.value('weir_rewritten_bytes_total')));
       this.mayLackWal = false;
       this.onLoss = 'refuse';
       world.trace(`${process.name} serves`);

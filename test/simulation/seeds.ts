@@ -5,7 +5,14 @@ import { addCounts, simulate } from './simulate.ts';
 const MUST_HAPPEN = [
   ...['batches acknowledged', 'batches sent again', 'batches read', 'commits acknowledged', 'commits read'],
   ...['topics deleted', 'record deletions', 'durability changes', 'accepted losses', 'failed fsyncs', 'fenced brokers'],
-  ...['NOT_ENOUGH_REPLICAS', 'bucket read', 'bucket delete'],
+  ...[
+    'NOT_ENOUGH_REPLICAS',
+    'bucket read',
+    'bucket delete',
+    'bytes rewritten',
+    'trims by retention',
+    'log floors raised',
+  ],
 ];
 
 /** Each range is a test file of its own, so that they run side by side. */

@@ -28,7 +28,7 @@ const BACKGROUND_FAULTS = ['bucket outage', 'flaky bucket', 'one-way partition',
 
 function chooseSettings(random: SeededRandom): FleetSettings {
   return {
-    walBytes: random.pick([32, 64, 256]) * KiB,
+    walBytes: random.pick([16, 64, 256]) * KiB,
     flushIntervalMs: random.pick([100, 500, 2000]),
     durability: random.pick(['wal', 'wal', 'object']),
     tuning: {
@@ -37,6 +37,7 @@ function chooseSettings(random: SeededRandom): FleetSettings {
       walFileBytes: random.pick([4, 16]) * KiB,
       segmentBytes: random.pick([4, 16, 64]) * KiB,
       journalCheckpointBytes: random.pick([128, 2048]),
+      upkeepIntervalMs: random.pick([30, 200, 1000]),
       garbageGraceMs: random.pick([500, 3000]),
       snapshotEveryEntries: random.pick([8, 32]),
     },
@@ -107,6 +108,7 @@ export async function simulate(seed: number, options: SimulationOptions = {}): P
     await mustProgress(fleet, 'starting on an empty disk', node.bringUp());
     await audit(fleet);
   });
+  fleet.history.count('log floors raised', bucket.keys('metadata/floor/').length);
   const requests = Object.entries(bucket.counts).map(([method, count]) => [`bucket ${method}`, count]);
   const counts = { ...fleet.history.counts, ...Object.fromEntries(requests), events: world.scheduler.eventCount };
   return { fingerprint: world.scheduler.fingerprint, simulatedMs: world.elapsedMs, counts };

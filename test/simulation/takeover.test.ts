@@ -16,7 +16,11 @@ const ONE = { name: 'orders', partitions: 1 };
 /** The first log entry that `node` writes after its next upload, which is a commit, hangs until it is let through. */
 function delayNextCommit({ bucket }: World, node: Node) {
   const gate = deferred();
-  const commit = { segmentKey: '', entryKey: '', land: gate.resolve };
+  const land = (): void => {
+    bucket.intercept = undefined;
+    gate.resolve();
+  };
+  const commit = { segmentKey: '', entryKey: '', land };
   bucket.intercept = ({ method, key, host }) => {
     if (host !== node.name) return undefined;
     if (method === 'put' && key.startsWith(SEGMENT_PREFIX)) commit.segmentKey ||= key;
@@ -97,7 +101,6 @@ test('a paused broker that wakes behind the log floor acknowledges nothing, thou
     await pending;
     while (world.bucket.objects.has(commit.entryKey)) await produce(partition, 100);
     commit.land();
-    world.bucket.intercept = undefined;
     first.process.resume();
     await world.until(() => first.dead);
     expect(first.process.fatalError).toMatchObject({ kind: 'fenced' });
@@ -118,7 +121,7 @@ test('a paused broker whose successor has filled its next offset does not take t
     const other = new Client(fleet, 'other');
     world.network.block({ from: 'other', to: node.name });
     await (await Producer.start(other, partition)).send([100]);
-    world.bucket.intercept = undefined;
+    commit.land();
     first.process.resume();
     await pending;
     await world.until(() => first.dead);

@@ -92,7 +92,7 @@ export class Workload {
   private async produce(client: Client, partition: PartitionModel): Promise<void> {
     const { random } = client;
     const producer = await Producer.start(client, partition);
-    for (const _ of this.steps(client, partition, 20)) {
+    for (const _ of this.steps(client, partition, random.pick([2, 20]))) {
       await producer.send(
         Array.from({ length: random.integer(1, MAX_IN_FLIGHT) }, () => random.latency(this.valueBytes)),
       );

@@ -40,7 +40,7 @@ export class PartitionModel {
   knownStart = 0;
   /** The highest offset that anybody has asked to delete up to. */
   deletableBelow = 0;
-  /** Retention by size measures from the end of its day, which a loss can take back. */
+  /** Retention by size measures back from the log's end, which a loss can take back. */
   private hadLoss = false;
 
   constructor(
@@ -106,7 +106,9 @@ export class PartitionModel {
     if (start <= this.knownStart) return;
     this.knownStart = start;
     const { retentionMs, retentionBytes } = this.topic.plan;
-    if (start <= this.deletableBelow || retentionBytes !== undefined) return;
+    if (start <= this.deletableBelow) return;
+    this.history.count('trims by retention');
+    if (retentionBytes !== undefined) return;
     check(retentionMs !== undefined, `${this.name}: the records below offset ${start} were lost`);
     const cutoffMs = this.history.world.runtime.clock.nowMs() + MAX_SKEW_MS - retentionMs;
     for (const [offset, { timestamp }] of this.known) {
