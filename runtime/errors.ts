@@ -26,7 +26,11 @@ export class WeirError extends Error {
   readonly code: string | undefined;
 
   constructor(kind: ErrorKind, message: string, details: ErrorDetails = {}) {
+    // A stack costs ten times the rest, and one request can earn a refusal for each of 250,000 items.
+    const { stackTraceLimit } = Error;
+    if (kind !== 'bug' && kind !== 'corrupt') Error.stackTraceLimit = 0;
     super(message, details.cause === undefined ? undefined : { cause: details.cause });
+    Error.stackTraceLimit = stackTraceLimit;
     this.kind = kind;
     this.code = details.code;
   }
