@@ -1,5 +1,5 @@
 import { sleep } from '#runtime/clock';
-import { isTransient } from '#runtime/errors';
+import { isTransient, kindOf, messageOf } from '#runtime/errors';
 import { persist } from '#runtime/tasks';
 import type { Follower, MetadataParts } from '../follower.ts';
 import type { LogPosition } from '../types.ts';
@@ -51,10 +51,10 @@ function settleLeftovers({ runtime, tasks }: MetadataParts, follower: Follower):
 }
 
 /** Keeps etcd small. It lags by one round, so that a replica which is a little behind need not turn to the bucket. */
-function dropArchived({ tasks }: MetadataParts, follower: Follower, log: EtcdLog): void {
+function dropArchived({ runtime, tasks }: MetadataParts, follower: Follower, log: EtcdLog): void {
   let due: (LogPosition & { revision: number }) | undefined;
   let droppedIndex = 0;
-  let compactedRevision = 0;
+  let mayCompact = true;
   let roundsToCompact = 0;
   tasks.every('dropping archived entries from etcd', DROP_INTERVAL_MS, async (signal) => {
     const previous = due;
@@ -66,9 +66,17 @@ function dropArchived({ tasks }: MetadataParts, follower: Follower, log: EtcdLog
       // The space is freed by the round whose revision lies after the deletion.
       roundsToCompact = 3;
     }
-    if (roundsToCompact === 0) return;
-    roundsToCompact--;
-    if (previous.revision !== compactedRevision) await log.etcd.compact(previous.revision, { signal });
-    compactedRevision = previous.revision;
+    if (roundsToCompact === 0 || !mayCompact) return;
+    try {
+      await log.etcd.compact(previous.revision, { signal });
+      roundsToCompact--;
+    } catch (error) {
+      if (kindOf(error) !== 'invalid') throw error;
+      mayCompact = false;
+      runtime.log.warn(
+        { cause: messageOf(error) },
+        "may not compact etcd's history; run etcd with --auto-compaction-retention",
+      );
+    }
   });
 }

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { WeirError } from '#runtime/errors';
 import { deferred } from '#runtime/waiting';
 import { SimulatedEtcd } from '../../simulation/world/etcd.ts';
 import { etcdWorld, failureOf, incarnate, openOn, say, sayMany, words } from '../../support/metadata.ts';
@@ -126,6 +127,18 @@ describe('replicas', () => {
 });
 
 describe('settling', () => {
+  inCluster(
+    'lets entries be dropped by a user who may not compact, with one warning',
+    async ({ world, etcd, start, open }) => {
+      const compact = () => Promise.reject(new WeirError('invalid', 'permission denied'));
+      const a = await open('a', { etcd: { ...start('a').etcd, compact } });
+      await say(a, 'dropped');
+      await world.sleep(60_000);
+      expect(etcd.keys()).toEqual(['log/head']);
+      expect(a.process.logged).toMatchObject([{ message: expect.stringContaining('--auto-compaction-retention') }]);
+    },
+  );
+
   inCluster('holds back a change, and dropping from etcd, while the bucket is down', async ({ world, etcd, open }) => {
     const [a, b] = [await open('a'), await open('b')];
     world.bucket.down = true;
