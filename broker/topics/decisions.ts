@@ -6,6 +6,7 @@ import type { BrokerContext } from '../context.ts';
 import { MAX_NEW_PARTITIONS_PER_REQUEST, MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC } from './limits.ts';
 import { type TopicRef, requireTopic } from './lookup.ts';
 import { checkTopicName, collisionKey, isReservedName } from './names.ts';
+import { quoted } from './outcome.ts';
 import { type ConfigEdit, durabilityOf, editConfigs } from './topic-configs.ts';
 
 export interface NewTopic {
@@ -87,6 +88,9 @@ export class Decision {
 
   configure({ name, mode, edits }: ConfigChange): undefined {
     const topic = requireTopic(this.view, name);
+    // Kafka answers a missing value with this code here, and with INVALID_CONFIG at creation.
+    const unset = edits.find(({ value, operation }) => value === null && operation !== 'delete');
+    if (unset) throw invalid('INVALID_REQUEST', `The config ${quoted(unset.name)} needs a value`);
     const configs = editConfigs(mode === 'edit' ? topic.configs : {}, edits);
     this.draft?.patch('topics', [topic.id], { configs });
     if (durabilityOf(configs, this.context.defaultDurability) !== 'wal') return;

@@ -5,8 +5,15 @@
  * - The stored checkpoint is as of a safe offset, and the log is trimmed only up to a committed checkpoint. So the
  *   checkpoint and the batches after it always rebuild `producers`.
  */
-import { batchSizeBytes, endOffsetOf, setBaseOffset, setLeaderEpoch } from '#protocol/batch-header';
-import { corrupt } from '#runtime/errors';
+import {
+  baseSequenceOf,
+  batchSizeBytes,
+  endOffsetOf,
+  producerIdOf,
+  setBaseOffset,
+  setLeaderEpoch,
+} from '#protocol/batch-header';
+import { corrupt, invalid } from '#runtime/errors';
 import { MiB } from '#runtime/sizes';
 import type { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
@@ -76,6 +83,10 @@ export class Partition implements Tenant {
     this.producers.check(batch, nowMs);
     const { log, epoch } = this.shard;
     const baseOffset = log.nextOffset;
+    // A log that never held a record has forgotten no producer, so an earlier batch is missing (KAFKA-15591).
+    if (baseOffset === 0 && producerIdOf(batch) >= 0 && baseSequenceOf(batch) !== 0) {
+      throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', 'The first batch of a new partition must have sequence 0');
+    }
     setBaseOffset(batch, 0, baseOffset);
     setLeaderEpoch(batch, 0, epoch);
     log.append(batch);

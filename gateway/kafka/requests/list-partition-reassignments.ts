@@ -1,10 +1,24 @@
-/** ListPartitionReassignments, which `kafka-topics --describe` sends. No replica is ever being copied, so it lists none. */
-import { listPartitionReassignmentsApi } from '#protocol/generated/list-partition-reassignments';
+/** ListPartitionReassignments, which `kafka-topics --describe` also sends. A planned move shows as one replica for another. */
+import {
+  type OngoingPartitionReassignment,
+  listPartitionReassignmentsApi,
+} from '#protocol/generated/list-partition-reassignments';
 import { defineHandler } from '../handler.ts';
 import { NO_ERROR } from '../topic-answers.ts';
 
 export const listPartitionReassignments = defineHandler({
   api: listPartitionReassignmentsApi,
   versions: [0, 0],
-  handle: () => ({ ...NO_ERROR, topics: [] }),
+  handle({ topics }, { broker, principal }) {
+    const asked = topics && new Map(topics.map(({ name, partitionIndexes }) => [name, new Set(partitionIndexes)]));
+    const moving = new Map<string, OngoingPartitionReassignment[]>();
+    for (const { topic, partition, fromNodeId, toNodeId } of broker.cluster.pendingMoves(principal)) {
+      if (asked && !asked.get(topic)?.has(partition)) continue;
+      const removingReplicas = fromNodeId === null ? [] : [fromNodeId];
+      const replicas = [toNodeId, ...removingReplicas];
+      if (!moving.has(topic)) moving.set(topic, []);
+      moving.get(topic)!.push({ partitionIndex: partition, replicas, addingReplicas: [toNodeId], removingReplicas });
+    }
+    return { ...NO_ERROR, topics: [...moving].map(([name, partitions]) => ({ name, partitions })) };
+  },
 });
