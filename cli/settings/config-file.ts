@@ -41,7 +41,11 @@ function textOf(node: unknown, place: { document: Document; setting: Setting; or
 export async function configFileSource(path: string): Promise<Source> {
   const lineCounter = new LineCounter();
   const at = (offset = 0): string => `${path}, line ${lineCounter.linePos(offset).line}`;
-  const documents = parseAllDocuments(await readText(path), { lineCounter, prettyErrors: false, uniqueKeys: false });
+  const content = await readText(path);
+  const documents = parseAllDocuments(content, { lineCounter, prettyErrors: false, uniqueKeys: false });
+  // Text pasted from a web page has these, and YAML's own error does not name them.
+  const noBreakSpace = content.search(/^ *(?:[\w-]+: *)?\u00A0/m);
+  if (noBreakSpace >= 0) throw refusal(`${at(noBreakSpace)} has a no-break space (U+00A0); type a plain space`);
   const source: Source = {};
   const seen = new Set<string>();
   for (const document of documents) {

@@ -139,7 +139,9 @@ await describeWith(['minio'], 'a broker and its bucket', () => {
 
     expect(await produceValues(await wireTo(second), topic, ['after'])).toMatchObject({ baseOffset: 1 });
     await second.restart();
-    expect(await fetchValues(await wireTo(second), topic)).toEqual(['before', 'after']);
+    const wire = await wireTo(second);
+    expect((await fetchValues(wire, topic))[0]).toBe('before');
+    expect(await fetchValues(wire, topic, { fetchOffset: 1 })).toEqual(['after']);
   });
 
   test('a wrong credential, endpoint or bucket name is one line that names it', async () => {

@@ -167,6 +167,7 @@ describe('a config file', () => {
       ['zone: a\n\nwal-size: lots', 'line 3: wal-size is "lots": expected a size'],
       ['zone: a\nzone: b', 'line 2: zone is set twice'],
       ['kafka:\n  port: 9092', 'line 1: kafka takes one plain value'],
+      ['zone: a\nwal-size:\u00A01GiB', 'line 2 has a no-break space'],
       ['wal-size=1GiB', 'line 1: expected lines such as'],
       ['zone: "a\nnode-id: 2', 'is not valid YAML'],
       [Buffer.from('zone: Zürich', 'latin1'), 'save the file as UTF-8'],
