@@ -23,19 +23,21 @@ function wait({ fleet: { world } }: Stage, rangeMs: Range = [10, 5000]): Promise
   return world.sleep(world.random.latency(rangeMs));
 }
 
-/** Most of a run is idle, so sudden faults are aimed at a moment when the disk or the bucket is being written. */
-async function aim({ fleet: { world } }: Stage, node: Node): Promise<void> {
+/** Most of a run is idle, so sudden faults are aimed at a write to the disk or the bucket, or just after an admin's change. */
+async function aim({ fleet: { world, history } }: Stage, node: Node): Promise<void> {
   const { bucket, random } = world;
   const { disk } = node.machine;
-  const [read, rangeMs] = random.pick<[() => number, Range]>([
-    [() => disk.counts.write, disk.latencyMs],
-    [() => bucket.counts.put, bucket.latencyMs],
-    [() => bucket.counts.create + bucket.counts.delete, bucket.latencyMs],
+  const changes = ['durability changes', 'record deletions', 'topics deleted'];
+  const [read, [, slowestMs], skipped] = random.pick<[() => number, Range, number]>([
+    [() => disk.counts.write, disk.latencyMs, 2],
+    [() => bucket.counts.put, bucket.latencyMs, 2],
+    [() => bucket.counts.create + bucket.counts.delete, bucket.latencyMs, 2],
+    [() => changes.reduce((sum, what) => sum + (history.counts[what] ?? 0), 0), bucket.latencyMs, 0],
   ]);
-  const target = read() + random.integer(1, 3);
-  const stepMs = Math.max(1, rangeMs[1] / 4);
-  for (let waitedMs = 0; read() < target && waitedMs < 1000; waitedMs += stepMs) await world.sleep(stepMs);
-  await world.sleep(random.latency([0, 2 * rangeMs[1]]));
+  const target = read() + 1 + random.integer(0, skipped);
+  const stepMs = Math.max(1, slowestMs / 4);
+  for (let waitedMs = 0; read() < target && waitedMs < 2000; waitedMs += stepMs) await world.sleep(stepMs);
+  await world.sleep(random.latency([0, 2 * slowestMs]));
 }
 
 /** Keeps the operator away from `node` while `work` runs. */

@@ -4,7 +4,7 @@ import { SEGMENT_PREFIX } from '#broker/streams/uploads';
 import { deferred } from '#runtime/waiting';
 import { Client } from './clients/client.ts';
 import { commitOffset, readCommit } from './clients/committer.ts';
-import { LATEST, listOffset } from './clients/consumer.ts';
+import { fetchFrom, LATEST, listOffset } from './clients/consumer.ts';
 import { Producer } from './clients/producer.ts';
 import { asksToAcceptLoss, Node } from './fleet.ts';
 import { play } from './scenario.ts';
@@ -85,24 +85,23 @@ test("a dead broker's commit that lands after its upload was collected as an orp
   }));
 
 test('a paused broker that wakes behind the log floor acknowledges nothing, though its entry finds a free key', () =>
-  play({ durability: 'object' }, async ({ world, fleet, node, client, admin, produce }) => {
+  play({ durability: 'object' }, async ({ world, fleet, node, admin, produce }) => {
     const [partition] = (await admin.createTopic(ONE)).partitions;
-    const producer = await Producer.start(client, partition);
-    await producer.send([100]);
+    const loyal = await Producer.start(new Client(fleet, 'loyal'), partition);
+    await loyal.send([100]);
     const first = node.run!;
     first.mayBeStale = true;
-    const commit = delayNextCommit(world, node);
-    const pending = producer.send([100]);
-    await world.until(() => commit.entryKey);
     first.process.pause();
 
-    const successor = fleet.addNode();
-    await successor.bringUp();
-    await pending;
-    while (world.bucket.objects.has(commit.entryKey)) await produce(partition, 100);
-    commit.land();
+    const keysBefore = world.bucket.keys(LOG_PREFIX);
+    await fleet.addNode().bringUp();
+    const nextKey = world.bucket.keys(LOG_PREFIX).find((key) => !keysBefore.includes(key))!;
+    while (world.bucket.objects.has(nextKey)) await produce(partition, 100);
+    const pending = loyal.send([100]);
+    await world.sleep(10);
     first.process.resume();
-    await world.until(() => first.dead);
+    await pending;
+    expect(world.bucket.keys()).toContain(nextKey);
     expect(first.process.fatalError).toMatchObject({ kind: 'fenced' });
   }));
 
@@ -181,4 +180,37 @@ test('damage among durable frames stops the start, and deletes nothing', () =>
     await expect(node.boot()).rejects.toMatchObject({ kind: 'corrupt', message: expect.stringContaining(path) });
     disk.damage(path, 100);
     await node.bringUp();
+  }));
+
+test('a topic that has just changed to durability object is still at stake for what it took before', () =>
+  play({ flushIntervalMs: 60_000, durability: 'object' }, async ({ world, node, admin, produce }) => {
+    const topic = await admin.createTopic({ ...ONE, durability: 'wal' });
+    await produce(topic.partitions[0], 100);
+    world.bucket.intercept = ({ key }) => (key.startsWith(SEGMENT_PREFIX) ? 'refused' : undefined);
+    await admin.setDurability(topic, 'object');
+    await world.sleep(5000);
+    node.mayLackWal = true;
+    node.machine.wipe();
+    world.bucket.intercept = undefined;
+    expect(String(await node.start())).toMatch(/orders.*--accept-loss/);
+    await node.bringUp();
+  }));
+
+test('a retry is known for what it is after its original was deleted and the broker restarted', () =>
+  play({ flushIntervalMs: 200 }, async ({ world, fleet, node, client, admin }) => {
+    const [partition] = (await admin.createTopic(ONE)).partitions;
+    const producer = await Producer.start(new Client(fleet, 'producer'), partition);
+    await producer.send([100]);
+    const offset = partition.knownEnd;
+    world.network.block({ from: node.name, to: 'producer' });
+    const pending = producer.send([100]);
+    await fetchFrom(client, partition, { offset, maxWaitMs: 1000 });
+    await admin.deleteRecords(partition, partition.knownEnd);
+    expect(partition.knownStart).toBeGreaterThan(offset);
+    world.network.reset({ host: 'producer' });
+    node.machine.powerCut();
+    await node.bringUp();
+    world.network.heal();
+    expect((await pending)[0].baseOffset).toBe(offset);
+    expect(fleet.history.counts['batches sent again']).toBeGreaterThan(0);
   }));

@@ -81,18 +81,16 @@ export class Workload {
     this.loops.push(loop().catch((error: unknown) => this.fleet.world.scheduler.fail(error)));
   }
 
-  /** Counts down the steps of a session. */
-  private *steps(client: Client, partition: PartitionModel, most: number): Generator<void> {
-    for (let left = client.random.integer(1, most); left > 0; left--) {
-      if (this.stopping || partition.topic.state !== 'live') return;
-      yield;
-    }
+  /** Says, at each call, whether a session of a random length takes another step. */
+  private session(client: Client, partition: PartitionModel, mostSteps: number): () => boolean {
+    let left = client.random.integer(1, mostSteps);
+    return () => left-- > 0 && !this.stopping && partition.topic.state === 'live';
   }
 
   private async produce(client: Client, partition: PartitionModel): Promise<void> {
     const { random } = client;
     const producer = await Producer.start(client, partition);
-    for (const _ of this.steps(client, partition, random.pick([2, 20]))) {
+    for (const goesOn = this.session(client, partition, random.pick([2, 20])); goesOn();) {
       await producer.send(
         Array.from({ length: random.integer(1, MAX_IN_FLIGHT) }, () => random.latency(this.valueBytes)),
       );
@@ -104,7 +102,7 @@ export class Workload {
   private async consume(client: Client, partition: PartitionModel): Promise<void> {
     const { random } = client;
     let offset = random.chance(0.6) ? partition.knownEnd : random.integer(partition.knownStart, partition.knownEnd);
-    for (const _ of this.steps(client, partition, 12)) {
+    for (const goesOn = this.session(client, partition, 12); goesOn();) {
       const next = await fetchFrom(client, partition, {
         offset,
         maxBytes: random.pick([1, 5000, 50_000]),
@@ -119,7 +117,7 @@ export class Workload {
   private async commit(client: Client, partition: PartitionModel): Promise<void> {
     if (partition.topic.plan.churns) return;
     const model = client.history.commitsOf(client.name, partition);
-    for (const _ of this.steps(client, partition, 10)) {
+    for (const goesOn = this.session(client, partition, 10); goesOn();) {
       const result = await (client.random.chance(0.6) ? commitOffset : readCommit)(client, model);
       await (result === undefined ? client.backOff() : this.rest(client));
     }
@@ -141,7 +139,8 @@ export class Workload {
         await admin.setDurability(topic, random.pick(['wal', 'object']));
       } else {
         const partition = random.pick(topic.partitions);
-        await admin.deleteRecords(partition, random.integer(partition.knownStart, partition.knownEnd));
+        const { knownStart, knownEnd } = partition;
+        await admin.deleteRecords(partition, random.pick([knownEnd, random.integer(knownStart, knownEnd)]));
       }
     }
   }
