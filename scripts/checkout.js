@@ -55,7 +55,7 @@ export function hasCompiler() {
 }
 
 export function hasBuild() {
-  return existsSync(join(ROOT, 'dist/cli/main.js'));
+  return existsSync(join(ROOT, 'dist/bundle/main.js'));
 }
 
 /** Fetches or compiles the addons that are missing, or were made for another version of Node. */
@@ -80,7 +80,12 @@ function describeSources() {
   const paths = folders.flatMap((folder) =>
     readdirSync(join(ROOT, folder), { recursive: true }).map((name) => join(folder, name)),
   );
-  const sources = ['tsconfig.json', 'package.json', ...paths.filter((path) => path.endsWith('.ts')).sort()];
+  const sources = [
+    'tsconfig.json',
+    'package.json',
+    'scripts/bundle.js',
+    ...paths.filter((path) => path.endsWith('.ts')).sort(),
+  ];
   return Object.fromEntries(sources.map((path) => [path, statSync(join(ROOT, path)).mtimeMs]));
 }
 

@@ -20,6 +20,8 @@ import { lastWords, loadOn, newBucket, refusalOf, runningWeir, scratchFolder, te
 
 const OUTAGE_MS = Number(process.env.WEIR_TEST_OUTAGE_SECONDS ?? 6) * 1000;
 const WAL_BYTES = 16 * MiB;
+/** The rest is kept for offset commits and checkpoints. */
+const RECORDS_BOUND_BYTES = (WAL_BYTES * 7) / 8;
 
 async function wireTo(weir) {
   const wire = await connectKafka(weir.bootstrap);
@@ -50,8 +52,8 @@ await describeWith(['minio'], 'a broker and its bucket', () => {
       const startMinioAgain = await stopMinio();
       const [outage, bytesBefore] = [sleep(OUTAGE_MS), load.ackedBytes];
 
-      await load.until('a full WAL', async () => (await weir.metric('weir_wal_held_writes')) >= load.options.writers);
-      expect(await weir.metric('weir_wal_used_bytes')).toBeGreaterThan(WAL_BYTES / 2);
+      await load.until('a full WAL', async () => (await weir.metric('weir_wal_used_bytes')) >= RECORDS_BOUND_BYTES);
+      await load.until('held writes', async () => (await weir.metric('weir_wal_held_writes')) > 0);
       await Promise.all([outage, sleep(1000)]);
       expect(load.ackedBytes - bytesBefore).toBeGreaterThan(WAL_BYTES / 4);
       expect(load.ackedBytes - bytesBefore).toBeLessThan(WAL_BYTES);

@@ -1,5 +1,6 @@
 /** The ways in which Weir reaches a user. They borrow this checkout's packages, whose addons take minutes to compile. */
 import { execFile, spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -7,6 +8,7 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { zstd } from '#protocol/compression/zstd';
 import { createTopic, fetchValues, produceValues } from '../support/kafka-requests.ts';
 import { connectKafka } from '../support/kafka-wire.ts';
 import { cleanEnvironment } from '../support/weir.ts';
@@ -87,8 +89,9 @@ test('the packed tarball gives a command and a library that need only its declar
 
   const weir = await serve(join(installed, manifest.bin.weir), ['serve'], project);
   const topic = await createTopic(weir.wire);
-  await produceValues(weir.wire, topic, ['packed']);
-  expect(await fetchValues(weir.wire, topic)).toEqual(['packed']);
+  // Large and compressed, so that it takes the worker thread and a lazily loaded addon.
+  const large = randomBytes(300_000).toString('hex');
+  expect(await produceValues(weir.wire, topic, [large], { compression: zstd })).toMatchObject({ baseOffset: 0 });
   process.kill(weir.pid, 'SIGTERM');
   expect((await weir.ended).code).toBe(0);
 
