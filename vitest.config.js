@@ -16,7 +16,7 @@ export default defineConfig({
     projects: [
       tier('unit', { testTimeout: 30_000 }),
       tier('simulation', { testTimeout: 600_000 }),
-      tier('kafka', realProcesses),
+      tier('kafka', { ...realProcesses, globalSetup: [...realProcesses.globalSetup, 'test/kafka/broker-setup.ts'] }),
       tier('system', realProcesses),
     ],
   },

@@ -36,6 +36,7 @@ export async function describeGroup(wire, groupId, version?) {
 export class Member {
   memberId = '';
   generationId = -1;
+  private protocol = {};
 
   /** `settings` are JoinGroup's fields; `versions` fixes the version of some requests, by name. */
   constructor(
@@ -52,16 +53,20 @@ export class Member {
 
   /** One JoinGroup. */
   async requestJoin(fields = {}) {
-    const answer = await this.call('JoinGroup', {
+    const request = {
       sessionTimeoutMs: 120_000,
       rebalanceTimeoutMs: 120_000,
       protocolType: 'test',
       protocols: protocols('first'),
       ...this.settings,
       ...fields,
-    });
+    };
+    const answer = await this.call('JoinGroup', request);
     if (answer.error === 'NONE' || answer.error === 'MEMBER_ID_REQUIRED') this.memberId = answer.memberId;
-    if (answer.error === 'NONE') this.generationId = answer.generationId;
+    if (answer.error === 'NONE') {
+      this.generationId = answer.generationId;
+      this.protocol = { protocolType: request.protocolType, protocolName: answer.protocolName };
+    }
     return answer;
   }
 
@@ -74,7 +79,7 @@ export class Member {
   /** A leader passes `[member, text]` pairs. */
   sync(shares = [], fields = {}) {
     const assignments = shares.map(([{ memberId }, text]) => ({ memberId, assignment: Buffer.from(text) }));
-    return this.call('SyncGroup', { assignments, ...fields });
+    return this.call('SyncGroup', { ...this.protocol, assignments, ...fields });
   }
 
   async heartbeat(fields = {}) {

@@ -50,7 +50,7 @@ function kafkaLibsOnPath() {
 async function kafkaLibsFromMaven() {
   const pom = join(CLIENTS_DIR, 'java', 'pom.xml');
   return installOnce(TOOLS_DIR, nameFor('kafka', [pom]), async (folder) => {
-    const maven = required('mvn', "install Maven, or put the bin folder of Apache Kafka 4's download on PATH");
+    const maven = required('mvn', "install Maven, or put the bin folder of Apache Kafka 4.4's download on PATH");
     await runInstaller(maven, ['-B', '-q', '-f', pom, 'dependency:copy-dependencies', `-DoutputDirectory=${folder}`]);
   });
 }

@@ -1,0 +1,213 @@
+/** One real use of every version that the broker advertises. A new request type needs an entry in EXERCISES. */
+import { describe, expect, test } from 'vitest';
+import { commit, describeGroup, fetchOffset } from '../support/kafka-groups.ts';
+import {
+  batchOf,
+  createTopic,
+  deleteRecords,
+  deleteTopic,
+  describeTopic,
+  endOfEpoch,
+  eventually,
+  fetchPartition,
+  fetchValues,
+  initProducer,
+  LATEST,
+  listOffset,
+  produce,
+  produceValues,
+  requestTopic,
+  RESOURCE,
+  TIMEOUT_MS,
+  untilServed,
+  valuesIn,
+} from '../support/kafka-requests.ts';
+import { uniqueName } from '../support/kafka-target.ts';
+import { APIS } from '../support/kafka-wire.ts';
+import { connect, newMember, NODE, weirOnly, wire } from './broker.ts';
+
+const OK = { error: 'NONE' };
+const NOW_MS = Date.now();
+
+/** Holds a, b and c, and is only read. */
+const shared = await createTopic(wire, { configs: { 'retention.bytes': 1_000_000 } });
+await produceValues(wire, shared, ['a', 'b', 'c'], { timestamps: [NOW_MS - 2, NOW_MS - 1, NOW_MS] });
+
+async function groupWithOffset(version?) {
+  const groupId = uniqueName();
+  expect(await commit(wire, groupId, shared, { committedOffset: 2, committedMetadata: 'note' }, { version })).toBe(
+    'NONE',
+  );
+  return groupId;
+}
+
+const memberRound = (api) => async (version) => {
+  const member = await (await newMember(uniqueName(), {}, { [api]: version })).lead();
+  expect([await member.heartbeat(), await member.leave(), await member.heartbeat()]).toEqual([
+    'NONE',
+    'NONE',
+    'UNKNOWN_MEMBER_ID',
+  ]);
+};
+
+async function retentionBytesOf({ name }, version?) {
+  const resources = [{ resourceType: RESOURCE.topic, resourceName: name, configurationKeys: ['retention.bytes'] }];
+  return (await wire.call('DescribeConfigs', { resources }, version)).results[0].configs[0].value;
+}
+
+const alterRound = (api) => async (version) => {
+  const topic = await createTopic(wire);
+  const resources = [
+    { resourceType: RESOURCE.topic, resourceName: topic.name, configs: [{ name: 'retention.bytes', value: '7' }] },
+  ];
+  expect(await wire.call(api, { resources }, version)).toMatchObject({ responses: [OK] });
+  await eventually(() => retentionBytesOf(topic)).toBe('7');
+};
+
+const EXERCISES = {
+  async ApiVersions(version) {
+    const answer = await wire.call('ApiVersions', { clientSoftwareName: 'wire', clientSoftwareVersion: '1' }, version);
+    expect(answer).toMatchObject({ ...OK, apiKeys: [...wire.advertised.values()] });
+  },
+  async Metadata(version) {
+    expect(await wire.call('Metadata', { topics: [{ name: shared.name }] }, version)).toMatchObject({
+      brokers: [NODE],
+      topics: [{ ...OK, name: shared.name, partitions: [{ ...OK, leaderId: 1 }] }],
+    });
+  },
+  async Produce(version) {
+    const topic = await createTopic(wire);
+    const attempt = produce(await connect(), topic, batchOf(['a']), { version });
+    if (version >= 3) expect(await attempt).toMatchObject({ ...OK, baseOffset: 0 });
+    // Versions 0 to 2 are advertised only for old librdkafka's sake. Kafka closes the connection; an error is as good.
+    else expect(await attempt.then(({ error }) => error, String)).toMatch(/UNSUPPORTED_|connection closed/);
+    expect(await fetchValues(wire, topic)).toEqual(version >= 3 ? ['a'] : []);
+  },
+  async Fetch(version) {
+    const fetched = await fetchPartition(wire, shared, {}, { version });
+    expect([fetched.highWatermark, valuesIn(fetched)]).toEqual([3, ['a', 'b', 'c']]);
+  },
+  async ListOffsets(version) {
+    const latest = await listOffset(wire, shared, LATEST, { version });
+    if (version === 0) return expect(latest).toMatchObject({ ...OK, oldStyleOffsets: [3] });
+    expect(latest).toMatchObject({ ...OK, offset: 3 });
+    expect(await listOffset(wire, shared, NOW_MS - 1, { version })).toMatchObject({ offset: 1, timestamp: NOW_MS - 1 });
+  },
+  async OffsetForLeaderEpoch(version) {
+    const { leaderEpoch } = (await describeTopic(wire, shared.name)).partitions[0];
+    expect(await endOfEpoch(wire, shared, leaderEpoch, { version })).toMatchObject({ ...OK, endOffset: 3 });
+  },
+  async InitProducerId(version) {
+    const producer = { ...(await initProducer(wire, version)), baseSequence: 0 };
+    expect(await produce(wire, await createTopic(wire), batchOf(['a'], { producer }))).toMatchObject(OK);
+  },
+
+  async FindCoordinator(version) {
+    const answer = await wire.call('FindCoordinator', { key: 'group', coordinatorKeys: ['group'] }, version);
+    expect(version >= 4 ? answer.coordinators[0] : answer).toMatchObject({ ...OK, ...NODE });
+  },
+  JoinGroup: memberRound('JoinGroup'),
+  SyncGroup: memberRound('SyncGroup'),
+  Heartbeat: memberRound('Heartbeat'),
+  LeaveGroup: memberRound('LeaveGroup'),
+  async OffsetCommit(version) {
+    expect(await fetchOffset(wire, await groupWithOffset(version), shared)).toMatchObject({
+      committedOffset: 2,
+      metadata: 'note',
+    });
+  },
+  async OffsetFetch(version) {
+    expect(await fetchOffset(wire, await groupWithOffset(), shared, version)).toMatchObject({
+      committedOffset: 2,
+      metadata: 'note',
+    });
+  },
+  async OffsetDelete(version) {
+    const groupId = await groupWithOffset();
+    const topics = [{ name: shared.name, partitions: [{ partitionIndex: 0 }] }];
+    expect(await wire.call('OffsetDelete', { groupId, topics }, version)).toMatchObject(OK);
+    expect(await fetchOffset(wire, groupId, shared)).toMatchObject({ committedOffset: -1 });
+  },
+  async DescribeGroups(version) {
+    const { groupId, memberId } = await (await newMember()).lead();
+    expect(await describeGroup(wire, groupId, version)).toMatchObject({
+      ...OK,
+      groupState: 'Stable',
+      members: [{ memberId }],
+    });
+  },
+  async ListGroups(version) {
+    const groupId = await groupWithOffset();
+    expect((await wire.call('ListGroups', {}, version)).groups).toContainEqual(expect.objectContaining({ groupId }));
+  },
+  async DeleteGroups(version) {
+    const groupId = await groupWithOffset();
+    expect(await wire.call('DeleteGroups', { groupsNames: [groupId] }, version)).toMatchObject({
+      results: [{ ...OK, groupId }],
+    });
+    expect(await describeGroup(wire, groupId, 5)).toMatchObject({ groupState: 'Dead' });
+  },
+
+  async CreateTopics(version) {
+    const created = await requestTopic(wire, { numPartitions: 2, replicationFactor: 1 }, { version });
+    expect(created).toMatchObject(OK);
+    await untilServed(wire, created, 1);
+  },
+  async DeleteTopics(version) {
+    const { name } = await createTopic(wire);
+    expect(await deleteTopic(wire, { name }, version)).toMatchObject({ ...OK, name });
+    await eventually(() => describeTopic(wire, name)).toMatchObject({ error: 'UNKNOWN_TOPIC_OR_PARTITION' });
+  },
+  async CreatePartitions(version) {
+    const topic = await createTopic(wire);
+    const request = { topics: [{ name: topic.name, count: 2, assignments: null }], timeoutMs: TIMEOUT_MS };
+    expect(await wire.call('CreatePartitions', request, version)).toMatchObject({ results: [OK] });
+    await untilServed(wire, topic, 1);
+  },
+  async DeleteRecords(version) {
+    const topic = await createTopic(wire);
+    await produceValues(wire, topic, ['a', 'b']);
+    expect(await deleteRecords(wire, topic, 1, version)).toMatchObject({ ...OK, lowWatermark: 1 });
+  },
+  async DescribeConfigs(version) {
+    expect(await retentionBytesOf(shared, version)).toBe('1000000');
+  },
+  AlterConfigs: alterRound('AlterConfigs'),
+  IncrementalAlterConfigs: alterRound('IncrementalAlterConfigs'),
+  async DescribeCluster(version) {
+    expect(await wire.call('DescribeCluster', {}, version)).toMatchObject({
+      ...OK,
+      brokers: [{ brokerId: 1, port: NODE.port }],
+    });
+  },
+  async DescribeLogDirs(version) {
+    const { results } = await wire.call(
+      'DescribeLogDirs',
+      { topics: [{ topic: shared.name, partitions: [0] }] },
+      version,
+    );
+    expect(results[0].topics).toContainEqual({
+      name: shared.name,
+      partitions: [expect.objectContaining({ partitionSize: 85 })],
+    });
+  },
+  async DescribeTopicPartitions(version) {
+    expect(await wire.call('DescribeTopicPartitions', { topics: [{ name: shared.name }] }, version)).toMatchObject({
+      topics: [{ ...OK, ...shared, partitions: [{ leaderId: 1 }] }],
+      nextCursor: null,
+    });
+  },
+  async ListPartitionReassignments(version) {
+    expect(await wire.call('ListPartitionReassignments', {}, version)).toMatchObject({ ...OK, topics: [] });
+  },
+};
+
+for (const [name, exercise] of Object.entries(EXERCISES)) {
+  const versions = wire.versionsOf(name);
+  if (versions.length > 0) describe(name, () => test.for(versions)('version %i', (version) => exercise(version)));
+}
+
+weirOnly('every request type that is advertised is exercised', () => {
+  const exercised = Object.keys(EXERCISES).map((name) => APIS.get(name).key);
+  expect([...wire.advertised.keys()].filter((key) => !exercised.includes(key))).toEqual([]);
+});
