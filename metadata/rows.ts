@@ -109,6 +109,74 @@ export interface GarbageRow {
   retiredAtMs: number;
 }
 
+/**
+ * `shared`: any worker gets any record. `key_shared`: the records of a key go out one at a time, in order. `failover`:
+ * one worker is active and the others stand by. `exclusive`: a second worker is refused.
+ */
+export type SubscriptionMode = 'shared' | 'key_shared' | 'failover' | 'exclusive';
+
+/** One test of a record's key, or of its last header of this name, against any of `values` as UTF-8. */
+export interface RecordFilter {
+  /** Null for the key. */
+  header: string | null;
+  /** `exists` and `missing` take no values. */
+  test: 'equals' | 'not-equals' | 'prefix' | 'exists' | 'missing';
+  values: string[];
+}
+
+export interface SubscriptionSettings {
+  /** `shared` by default. */
+  mode: SubscriptionMode;
+  /** 30 s by default. */
+  leaseMs: number;
+  /** 5 by default; 0 for no limit. */
+  maxAttempts: number;
+  /** The delay after the first failed attempt: 1 s by default. */
+  backoffMs: number;
+  /** 2 by default. */
+  backoffMultiplier: number;
+  /** 10 minutes by default. */
+  maxBackoffMs: number;
+  /** The share of each delay, 0 to 1, that may be taken off at random: 0.2 by default. */
+  backoffJitter: number;
+  /** `dlq.<name>` by default. Empty drops dead letters, and counts them. */
+  deadLetterTopic: string;
+  /** `weighted`, the default: each level gets twice the share of the one below. */
+  priorities: 'weighted' | 'strict';
+  /** From a record's timestamp or its scheduled time, unless it says when it expires. 0, the default, for none. */
+  ttlMs: number;
+  /** `drop` by default. */
+  onExpiry: 'drop' | 'dead-letter';
+  /** How long a dedup id is remembered, by the records' timestamps: 5 minutes by default; 0 for not at all. */
+  dedupWindowMs: number;
+  /** A record is delivered if it passes all of them. */
+  filters: RecordFilter[];
+  /** Deliveries across all brokers. 0, the default, for no limit. */
+  maxPerSecond: number;
+  /** Open leases across all brokers. 0, the default, for no limit. */
+  maxInFlight: number;
+}
+
+/** Where a subscription starts in one partition. Its owner drops any state of an earlier generation. */
+export interface SubscriptionStart {
+  generation: number;
+  offset: number;
+}
+
+export interface SubscriptionRow {
+  /** Never reused. */
+  id: number;
+  name: string;
+  topicId: string;
+  settings: SubscriptionSettings;
+  paused: boolean;
+  /** By partition number. A partition that was added later starts at generation 0 and offset 0. */
+  starts: SubscriptionStart[];
+  /** Rises with each change of the row, so that a broker can tell that its replica is behind a caller's. */
+  revision: number;
+  createdAtMs: number;
+}
+
 export interface Rows {
   settings: SettingRow;
   topics: TopicRow;
@@ -116,4 +184,5 @@ export interface Rows {
   incarnations: IncarnationRow;
   segments: SegmentRow;
   garbage: GarbageRow;
+  subscriptions: SubscriptionRow;
 }

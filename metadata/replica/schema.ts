@@ -65,6 +65,16 @@ export const MIGRATIONS: readonly Migration[] = [
       );
       CREATE INDEX segments_by_streams ON segments (id, first_stream_id, last_stream_id);
       CREATE TABLE garbage (id TEXT NOT NULL PRIMARY KEY, retired_at_ms INTEGER NOT NULL);
+      CREATE TABLE subscriptions (
+        id INTEGER NOT NULL PRIMARY KEY,
+        name TEXT NOT NULL,
+        topic_id TEXT NOT NULL,
+        settings JSON_TEXT NOT NULL,
+        paused BOOLEAN NOT NULL,
+        starts JSON_TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        created_at_ms INTEGER NOT NULL
+      );
     `,
   },
 ];
@@ -77,6 +87,7 @@ export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   incarnations: 'memory',
   segments: 'sqlite',
   garbage: 'memory',
+  subscriptions: 'memory',
 };
 
 export const TABLE_NAMES = Object.keys(RESIDENCE) as TableName[];
