@@ -39,6 +39,11 @@ export default defineConfig(
       '@typescript-eslint/switch-exhaustiveness-check': ['error', { considerDefaultExhaustiveForUnions: true }],
     },
   },
+  {
+    files: ['bin/weir'],
+    languageOptions: { sourceType: 'commonjs' },
+    rules: { '@typescript-eslint/no-require-imports': 'off' },
+  },
   SOURCE.map(importRule),
   {
     files: SOURCE.filter((layer) => layer !== 'cli').map((layer) => `${layer}/**/*.ts`),
