@@ -64,7 +64,9 @@ test.for(['restart', 'crashAndRestart'])('producers, consumers and groups carry 
   await produceValues(wire, topic, ['g']);
   expect((await endOfEpoch(wire, topic, deliveredEpoch)).endOffset).toBeGreaterThanOrEqual(6);
 
-  expect(await listOffset(wire, trimmed, EARLIEST)).toMatchObject({ offset: 1 });
+  // Kafka writes start offsets down once a minute, so its only broker can forget a deletion in a crash.
+  if (TARGET === 'weir' || how === 'restart')
+    expect(await listOffset(wire, trimmed, EARLIEST)).toMatchObject({ offset: 1 });
   expect(await fetchOffset(wire, before.groupId, topic)).toMatchObject({ committedOffset: 4 });
   expect(await new Member(wire, before.groupId).heartbeat(before.identity)).toBe('NONE');
 });

@@ -11,7 +11,7 @@ import {
 import { connectKafka } from '../support/kafka-wire.ts';
 import { startMinio } from '../support/minio.ts';
 import { describeWith } from '../support/programs-suite.ts';
-import { startWeir } from '../support/weir.ts';
+import { newBucket, runningWeir } from '../support/system.ts';
 
 /** Errors after which the Java client and librdkafka fetch the same offset again. */
 const RETRIED = /^(KAFKA_STORAGE_ERROR|NOT_LEADER_OR_FOLLOWER|REPLICA_NOT_AVAILABLE|OFFSET_NOT_AVAILABLE)$/;
@@ -20,8 +20,7 @@ await describeWith(['minio'], 'a consumer of records that only the bucket holds'
   test('is told to retry while the bucket is down, never that its offset is gone', async () => {
     const minio = await startMinio();
     onTestFinished(minio.close);
-    const weir = await startWeir({ args: ['--bucket', 's3://weir', '--s3-endpoint', minio.endpoint], env: minio.env });
-    onTestFinished(() => weir.dispose());
+    const weir = await runningWeir(newBucket(minio).options());
     let wire = await connectKafka(weir.bootstrap);
     const topic = await createTopic(wire);
     await produceValues(wire, topic, ['a', 'b']);
