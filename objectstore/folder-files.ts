@@ -1,9 +1,9 @@
 /** Durable file writes for the folder store. */
 import { constants } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
+import { alignDown } from '#runtime/aligned';
 import { KiB } from '#runtime/sizes';
 
-const PAGE_BYTES = 4 * KiB;
 /** Below this, a second open costs more than the copy into the page cache. */
 const DIRECT_FROM_BYTES = 256 * KiB;
 /** macOS has no such flag. */
@@ -49,8 +49,9 @@ async function writeAll(file: FileHandle, bytes: Buffer, position: number): Prom
  * the kernel knows whether the memory is aligned and the file system willing: EINVAL says no.
  */
 async function writeDirect(path: string, bytes: Buffer): Promise<number> {
-  if (O_DIRECT === undefined || bytes.length < DIRECT_FROM_BYTES || bytes.byteOffset % PAGE_BYTES !== 0) return 0;
-  const pages = bytes.subarray(0, bytes.length - (bytes.length % PAGE_BYTES));
+  if (O_DIRECT === undefined || bytes.length < DIRECT_FROM_BYTES || alignDown(bytes.byteOffset) !== bytes.byteOffset)
+    return 0;
+  const pages = bytes.subarray(0, alignDown(bytes.length));
   let file: FileHandle | undefined;
   try {
     file = await open(path, constants.O_WRONLY | O_DIRECT);

@@ -66,7 +66,7 @@ export interface Assessment {
   /** An estimate where a range is partly trimmed. */
   liveBytes: number;
   liveRanges: number;
-  largestRangeBytes: number;
+  largestStreamBytes: number;
 }
 
 export interface Candidate extends Assessment {
@@ -75,8 +75,8 @@ export interface Candidate extends Assessment {
 }
 
 /** Whether merging has nothing more to gain. */
-export function isFull({ row, largestRangeBytes }: Assessment, scale: Scale): boolean {
-  const isOneStream = largestRangeBytes >= Math.max(scale.ownObjectBytes, 0.75 * row.sizeBytes);
+export function isFull({ row, largestStreamBytes }: Assessment, scale: Scale): boolean {
+  const isOneStream = largestStreamBytes >= Math.max(scale.ownObjectBytes, 0.75 * row.sizeBytes);
   return isOneStream || (row.level > 0 && row.sizeBytes > scale.cheapBytes);
 }
 

@@ -94,7 +94,7 @@ export class Rewrite {
       this.addPieces(piecesByStream, row, inputBytes <= scale.outputBytes ? row.sizeBytes : undefined),
     );
     const outputs = layOut(piecesByStream, scale);
-    if (this.inputs.length === 1 || countRuns(outputs) <= MAX_OUTPUT_RANGES) return outputs;
+    if (this.inputs.length <= 2 || countRuns(outputs) <= MAX_OUTPUT_RANGES) return outputs;
     this.inputs = this.inputs.slice(0, Math.ceil(this.inputs.length / 2));
     return this.plan();
   }

@@ -30,7 +30,8 @@ function assess(row: SegmentRow, view: View): Assessment {
   const ranges = unpackRanges(row.ranges);
   let liveBytes = 0;
   let liveRanges = 0;
-  let largestRangeBytes = 0;
+  let largestStreamBytes = 0;
+  let stream = { id: -1, sizeBytes: 0 };
   let decay: Decay = 'none';
   let end = 0;
   for (const { streamId, startOffset, endOffset, position, sizeBytes } of ranges) {
@@ -42,12 +43,13 @@ function assess(row: SegmentRow, view: View): Assessment {
     if (start >= endOffset) continue;
     liveRanges++;
     liveBytes += (sizeBytes * (endOffset - start)) / (endOffset - startOffset);
-    largestRangeBytes = Math.max(largestRangeBytes, sizeBytes);
+    stream = { id: streamId, sizeBytes: sizeBytes + (stream.id === streamId ? stream.sizeBytes : 0) };
+    largestStreamBytes = Math.max(largestStreamBytes, stream.sizeBytes);
   }
   const dataBytes = Math.max(end, row.sizeBytes - largestTrailerBytes(ranges));
   if (dataBytes > end) decay = 'records';
   if (liveBytes * 2 <= dataBytes) decay = liveRanges === 0 ? 'wholly' : 'mostly';
-  return { row, decay, liveBytes, liveRanges, largestRangeBytes };
+  return { row, decay, liveBytes, liveRanges, largestStreamBytes };
 }
 
 export class Survey {
