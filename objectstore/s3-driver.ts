@@ -5,6 +5,8 @@
  * - Only NoSuchKey means absence. A missing bucket, or a 404 from something in between, is a failure.
  */
 import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import type { ClientRequest } from 'node:http';
 import { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -75,6 +77,7 @@ export class S3Driver implements ObjectStore {
         );
         return 'created';
       } catch (error) {
+        await dropConnection(error);
         if (statusOf(error) === 412) return 'exists';
         throw error;
       }
@@ -219,6 +222,13 @@ export class S3Driver implements ObjectStore {
 function undefinedIfAbsent(error: unknown): undefined {
   if (nameOf(error) !== 'NoSuchKey') throw error;
   return undefined;
+}
+
+/** MinIO closes the connection after refusing a write, without saying so. The next call must not be sent on it. */
+async function dropConnection(error: unknown): Promise<void> {
+  const socket = (error as { $response?: { body?: { req?: ClientRequest } } }).$response?.body?.req?.socket;
+  if (!socket || socket.closed) return;
+  await once(socket.destroy(), 'close');
 }
 
 /** Any web server can say 200. */
