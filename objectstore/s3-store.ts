@@ -1,5 +1,6 @@
 /** Opens a bucket on S3, and finds out at once whether Weir can work on it. Import it lazily: the SDK is large. */
 import { randomUUID } from 'node:crypto';
+import type { ClientRequest } from 'node:http';
 import {
   type BucketLocationConstraint,
   CreateBucketCommand,
@@ -21,7 +22,8 @@ const CONNECT_TIMEOUT_MS = 5000;
 const SILENCE_TIMEOUT_MS = 30_000;
 const START_TIMEOUT_MS = 10_000;
 const START_TRIES = 4;
-const START_RETRY_MS = 250;
+const START_RETRY_MS = 100;
+const DROPPED = new Set(['ECONNRESET', 'EPIPE']);
 const BUCKET_NAME = /^[a-z0-9][a-z0-9._-]{1,61}[a-z0-9]$/;
 const CREDENTIALS_HINT = 'check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role in use';
 const REFUSED_CREDENTIALS = new Set(['InvalidAccessKeyId', 'SignatureDoesNotMatch', 'ExpiredToken', 'InvalidToken']);
@@ -68,7 +70,7 @@ export async function openS3Store(options: S3Options): Promise<ObjectStore> {
         await driver.close();
         const error = failure instanceof WeirError ? (failure.cause ?? failure) : failure;
         const ownRegion = regionOf(error) ?? region;
-        const passing = (statusOf(error) ?? 0) >= 500 && statusOf(error) !== 501;
+        const passing = isPassing(error);
         if (tries === START_TRIES || signal.aborted || (ownRegion === region && !passing)) {
           throw refusal(`cannot use ${url}${endpoint ? ` at ${endpoint}` : ''}: ${explain(error)}`, error);
         }
@@ -125,7 +127,29 @@ function connect({ endpoint, credentials }: S3Options, region: string): S3Client
       socketTimeout: SILENCE_TIMEOUT_MS,
     },
   };
-  return new S3Client(endpoint ? { ...config, endpoint, forcePathStyle: true } : config);
+  const client = new S3Client(endpoint ? { ...config, endpoint, forcePathStyle: true } : config);
+  closeAfterRefusedWrites(client);
+  return client;
+}
+
+/** MinIO drops the connection after a 412 without saying so, which would fail whichever call took it next. */
+function closeAfterRefusedWrites(client: S3Client): void {
+  client.middlewareStack.add(
+    (next) => async (call) => {
+      const result = await next(call);
+      const { statusCode, body } = result.response as { statusCode: number; body: { req?: ClientRequest } };
+      if (statusCode >= 300 && body.req?.method === 'PUT') body.req.shouldKeepAlive = false;
+      return result;
+    },
+    // Next to the socket, so that it runs before the answer is read and the connection is pooled.
+    { step: 'deserialize', priority: 'low' },
+  );
+}
+
+/** Whether a failure at the start may be gone on the next try. */
+function isPassing(error: unknown): boolean {
+  const status = statusOf(error);
+  return status === undefined ? DROPPED.has(nameOf(error)) : status >= 500 && status !== 501;
 }
 
 /** By a listing, since the answer to HEAD has no body that tells one refusal from another. */

@@ -59,13 +59,13 @@ it('a replay slows while live latency is up, never stops, and recovers', async (
   const { world, reader, streams, consumer, metric } = filled(shape, 16 * MiB);
   let latencyMs = 2;
   let reading = consumer(streams[0]);
-  const stepsIn = async (durationMs: number): Promise<number> => {
-    let steps = 0;
-    for (const endMs = world.elapsedMs + durationMs; world.elapsedMs < endMs; steps++) {
+  const bytesIn = async (durationMs: number): Promise<number> => {
+    let sizeBytes = 0;
+    for (const endMs = world.elapsedMs + durationMs; world.elapsedMs < endMs;) {
       if (reading.isDone()) reading = consumer(streams[0]);
-      await reading.step();
+      sizeBytes += await reading.step();
     }
-    return steps;
+    return sizeBytes;
   };
   const live = () => {
     reader.noteLiveLatency(latencyMs);
@@ -74,14 +74,14 @@ it('a replay slows while live latency is up, never stops, and recovers', async (
   await world.run(async () => {
     live();
     await world.sleep(1000);
-    const before = await stepsIn(1000);
+    const before = await bytesIn(1000);
     latencyMs = 20;
-    await stepsIn(1000);
-    const during = await stepsIn(1000);
-    expect(during).toBeGreaterThan(5);
+    await bytesIn(1000);
+    const during = await bytesIn(1000);
+    expect(during).toBeGreaterThan(5 * MiB);
     expect(during).toBeLessThan(before / 4);
     latencyMs = 2;
-    await stepsIn(2000);
+    await bytesIn(2000);
     expect(metric('weir_cold_read_budget_ratio')).toBe(1);
   });
 });

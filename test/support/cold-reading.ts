@@ -19,7 +19,7 @@ export function coldReading({ seed = 1, cacheBytes = 64 * MiB } = {}) {
     let next = stream.batches.findIndex(({ endOffset }) => endOffset > offset);
     return {
       isDone: () => offset >= stream.endOffset,
-      async step(): Promise<void> {
+      async step(): Promise<number> {
         const bytes = await read(stream, offset, { maxBytes });
         for (let at = 0; at < bytes.length; next++) {
           const expected = stream.batches[next].bytes;
@@ -27,6 +27,7 @@ export function coldReading({ seed = 1, cacheBytes = 64 * MiB } = {}) {
             throw new Error(`wrong bytes at ${offset}`);
         }
         offset = endOfBatches(bytes);
+        return bytes.length;
       },
     };
   }

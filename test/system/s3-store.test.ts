@@ -37,6 +37,16 @@ await describeWith(['minio'], 'MinIO as a bucket', () => {
     { manyKeys: 1010 },
   );
 
+  it('takes a put, which has no second try, right after each refused create', async () => {
+    const store = await open('s3://refusals');
+    await store.put('key', [body]);
+    for (let round = 0; round < 20; round++) {
+      expect(await store.create('key', body)).toBe('exists');
+      await store.put('key', [body]);
+    }
+    await store.close();
+  });
+
   it('creates a missing bucket, and keeps prefixes apart', async () => {
     const [one, other] = await Promise.all([open('s3://shared/a'), open('s3://shared/ab')]);
     await other.put('key', [body]);
