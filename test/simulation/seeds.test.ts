@@ -1,0 +1,29 @@
+import { expect, test } from 'vitest';
+import { addCounts, simulate } from './simulate.ts';
+
+const SEEDS = 250;
+
+/** Without these a pass would mean little. */
+const MUST_HAPPEN = [
+  ...['batches acknowledged', 'batches sent again', 'batches read', 'commits acknowledged', 'commits read'],
+  ...['topics deleted', 'record deletions', 'durability changes', 'accepted losses', 'failed fsyncs', 'fenced brokers'],
+  ...[
+    'NOT_ENOUGH_REPLICAS',
+    'bucket read',
+    'bucket delete',
+    'bytes rewritten',
+    'trims by retention',
+    'log floors raised',
+  ],
+];
+
+test(`the guarantees hold under ${SEEDS} seeds`, async () => {
+  const totals: Record<string, number> = {};
+  for (let seed = 1; seed <= SEEDS; seed++) {
+    const outcome = await simulate(seed).catch((cause: unknown) => {
+      throw new Error(`${cause}\nReplay it with: npm run simulate -- --seed ${seed} --verbose`, { cause });
+    });
+    addCounts(totals, outcome);
+  }
+  expect(MUST_HAPPEN.filter((what) => !totals[what])).toEqual([]);
+});
