@@ -1,6 +1,6 @@
 /** Every topic config: Kafka's names, types and defaults, and Weir's own. */
 import { MiB } from '#runtime/sizes';
-import { BOOLEAN, LONG_MAX, RATIO, type ValueRule, int, listOf, long, oneOf, splitList } from './config-values.ts';
+import { BOOLEAN, LONG_MAX, RATIO, type ValueRule, int, listOf, long, oneOf } from './config-values.ts';
 
 export interface TopicConfigSpec {
   readonly rule: ValueRule;
@@ -8,8 +8,6 @@ export interface TopicConfigSpec {
   /** The broker config that holds the default. */
   readonly brokerName: string | null;
   readonly documentation: string;
-  /** Why Weir cannot keep the promise that a well-formed value makes, if it cannot. */
-  readonly refusal?: (value: string) => string | undefined;
 }
 
 export const DURABILITY_CONFIG = 'weir.durability';
@@ -21,7 +19,6 @@ const THROTTLED_REPLICAS = listOf(/^(\d+:\d+|\*)$/, 'partition:broker pairs, or 
 const NO_SEGMENTS = 'No effect: partitions share segments, which the broker sizes.';
 const NO_REPLICAS = 'No effect: partitions have no replicas. See weir.durability.';
 const NO_TIERS = 'No effect: all records live in the bucket.';
-const NO_COMPACTION = 'No effect: it applies only to compacted topics.';
 const ALWAYS_SYNCED = 'No effect: every write is durable before it is acknowledged.';
 const STORED_AS_SENT = 'No effect: batches are stored as the producer compressed them.';
 
@@ -30,13 +27,14 @@ type Row = [name: string, rule: ValueRule, defaultValue: string, brokerName: str
 // prettier-ignore
 const ROWS: Row[] = [
   ['cleanup.policy', listOf(/^(delete|compact)$/, 'delete and compact'), 'delete', 'log.cleanup.policy',
-    'With delete, retention removes old records. An empty list keeps them for ever.'],
+    'With delete, retention removes old records; with compact, a key keeps only its latest. An empty list keeps all.'],
   ['compression.gzip.level', int(-1, 9), '-1', 'compression.gzip.level', STORED_AS_SENT],
   ['compression.lz4.level', int(1, 17), '9', 'compression.lz4.level', STORED_AS_SENT],
   ['compression.type', oneOf('uncompressed', 'zstd', 'lz4', 'snappy', 'gzip', 'producer'), 'producer',
     'compression.type', STORED_AS_SENT],
   ['compression.zstd.level', int(-131072, 22), '3', 'compression.zstd.level', STORED_AS_SENT],
-  ['delete.retention.ms', long(0), '86400000', 'log.cleaner.delete.retention.ms', NO_COMPACTION],
+  ['delete.retention.ms', long(0), '86400000', 'log.cleaner.delete.retention.ms',
+    'How long a compacted topic keeps a tombstone after the records that it deletes are gone.'],
   ['file.delete.delay.ms', long(0), '60000', 'log.segment.delete.delay.ms', NO_SEGMENTS],
   ['flush.messages', long(1), NEVER, 'log.flush.interval.messages', ALWAYS_SYNCED],
   ['flush.ms', long(0), NEVER, 'log.flush.interval.ms', ALWAYS_SYNCED],
@@ -45,7 +43,8 @@ const ROWS: Row[] = [
   ['leader.replication.throttled.replicas', THROTTLED_REPLICAS, '', null, NO_REPLICAS],
   ['local.retention.bytes', long(-2), '-2', 'log.local.retention.bytes', NO_TIERS],
   ['local.retention.ms', long(-2), '-2', 'log.local.retention.ms', NO_TIERS],
-  ['max.compaction.lag.ms', long(1), NEVER, 'log.cleaner.max.compaction.lag.ms', NO_COMPACTION],
+  ['max.compaction.lag.ms', long(1), NEVER, 'log.cleaner.max.compaction.lag.ms',
+    'How long a record may wait for compaction, whatever the dirty ratio. Weir waits 12 hours at most.'],
   ['max.message.bytes', int(0), String(MiB + 12), 'message.max.bytes',
     'The size limit of one record batch, after compression.'],
   ['message.timestamp.after.max.ms', long(0), '3600000', 'log.message.timestamp.after.max.ms',
@@ -54,8 +53,10 @@ const ROWS: Row[] = [
     "How far a record's own time may be behind the broker's clock."],
   ['message.timestamp.type', oneOf('CreateTime', 'LogAppendTime'), 'CreateTime', 'log.message.timestamp.type',
     "Whether records keep the producer's time or get the broker's."],
-  ['min.cleanable.dirty.ratio', RATIO, '0.5', 'log.cleaner.min.cleanable.ratio', NO_COMPACTION],
-  ['min.compaction.lag.ms', long(0), '0', 'log.cleaner.min.compaction.lag.ms', NO_COMPACTION],
+  ['min.cleanable.dirty.ratio', RATIO, '0.5', 'log.cleaner.min.cleanable.ratio',
+    'The share of a partition that must be new since its last compaction for the next to start.'],
+  ['min.compaction.lag.ms', long(0), '0', 'log.cleaner.min.compaction.lag.ms',
+    'How long a record is safe from compaction.'],
   ['min.insync.replicas', int(1), '1', 'min.insync.replicas', NO_REPLICAS],
   ['preallocate', BOOLEAN, 'false', 'log.preallocate', NO_SEGMENTS],
   ['remote.log.copy.disable', BOOLEAN, 'false', null, NO_TIERS],
@@ -73,13 +74,9 @@ const ROWS: Row[] = [
     'Whether a write is acknowledged from the write-ahead log, or only once it is in the bucket.'],
 ];
 
-const REFUSALS = new Map<string, TopicConfigSpec['refusal']>([
-  ['cleanup.policy', (value) => (splitList(value).includes('compact') ? 'Weir does not compact by key' : undefined)],
-]);
-
 export const TOPIC_CONFIGS: ReadonlyMap<string, TopicConfigSpec> = new Map(
   ROWS.map(([name, rule, defaultValue, brokerName, documentation]) => [
     name,
-    { rule, defaultValue, brokerName, documentation, refusal: REFUSALS.get(name) },
+    { rule, defaultValue, brokerName, documentation },
   ]),
 );

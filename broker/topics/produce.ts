@@ -30,7 +30,6 @@ import { type TopicSettings, settingsOf } from './topic-configs.ts';
 
 const DEADLINE_CHECK_MS = 100;
 const ACK_BOUNDS_SECONDS = [0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10];
-const ANY_TIME = { keys: 'optional' } as const;
 
 export interface BatchWrite extends PartitionRef {
   /** Exactly one record batch. The broker changes its header in place. */
@@ -165,9 +164,10 @@ export class Producing {
     if (batch.length > maxBatchBytes) {
       throw invalid('MESSAGE_TOO_LARGE', `The batch has ${batch.length} bytes; max.message.bytes is ${maxBatchBytes}`);
     }
-    if (settings.timestampType === 'LogAppendTime') return this.context.inspector.validate(batch, ANY_TIME);
+    const keys = settings.compacts ? 'required' : 'optional';
+    if (settings.timestampType === 'LogAppendTime') return this.context.inspector.validate(batch, { keys });
     const timestamps = { min: nowMs - settings.maxTimestampBehindMs, max: nowMs + settings.maxTimestampAheadMs };
-    return this.context.inspector.validate(batch, { keys: 'optional', timestamps });
+    return this.context.inspector.validate(batch, { keys, timestamps });
   }
 
   private enqueue(shardId: number, write: Omit<Waiting, 'lane'>): void {

@@ -19,6 +19,11 @@ export interface ConfigEdit {
 /** The configs that change what the broker does. A limit that is not set is `Infinity`. */
 export interface TopicSettings {
   readonly deletes: boolean;
+  readonly compacts: boolean;
+  readonly deleteRetentionMs: number;
+  readonly minCompactionLagMs: number;
+  readonly maxCompactionLagMs: number;
+  readonly minDirtyRatio: number;
   readonly retentionMs: number;
   readonly retentionBytes: number;
   readonly maxBatchBytes: number;
@@ -34,7 +39,7 @@ function specOf(name: string): TopicConfigSpec {
 }
 
 function checked(name: string, text: string): string {
-  const { rule, refusal } = specOf(name);
+  const { rule } = specOf(name);
   if (text.length > MAX_CONFIG_VALUE_LENGTH) {
     throw invalid('INVALID_CONFIG', `The value of ${name} is longer than ${MAX_CONFIG_VALUE_LENGTH} characters`);
   }
@@ -42,8 +47,6 @@ function checked(name: string, text: string): string {
   if (value === undefined) {
     throw invalid('INVALID_CONFIG', `Invalid value ${quoted(text)} for ${name}: it must be ${rule.expected}`);
   }
-  const reason = refusal?.(value);
-  if (reason) throw invalid('INVALID_CONFIG', `${name}=${value} is not supported: ${reason}`);
   return value;
 }
 
@@ -78,6 +81,9 @@ export function editConfigs(configs: Configs, edits: readonly ConfigEdit[]): Con
       edited[name] = checked(name, editedText(configs, edit));
     }
   }
+  if (BigInt(valueOf(edited, 'min.compaction.lag.ms')) > BigInt(valueOf(edited, 'max.compaction.lag.ms'))) {
+    throw invalid('INVALID_CONFIG', 'min.compaction.lag.ms must not be above max.compaction.lag.ms');
+  }
   return edited;
 }
 
@@ -109,6 +115,11 @@ function readSettings(configs: Configs): TopicSettings {
   };
   return {
     deletes: splitList(valueOf(configs, 'cleanup.policy')).includes('delete'),
+    compacts: splitList(valueOf(configs, 'cleanup.policy')).includes('compact'),
+    deleteRetentionMs: limit('delete.retention.ms'),
+    minCompactionLagMs: limit('min.compaction.lag.ms'),
+    maxCompactionLagMs: limit('max.compaction.lag.ms'),
+    minDirtyRatio: limit('min.cleanable.dirty.ratio'),
     retentionMs: limit('retention.ms'),
     retentionBytes: limit('retention.bytes'),
     maxBatchBytes: limit('max.message.bytes'),

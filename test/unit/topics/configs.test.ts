@@ -19,7 +19,6 @@ describe('topic configs', () => {
     ['max.message.bytes', '2147483648'],
     ['min.cleanable.dirty.ratio', '1.5'],
     ['preallocate', 'yes'],
-    ['cleanup.policy', 'delete,compact'],
     ['cleanup.policy', 'shred'],
     ['weir.durability', 'disk'],
     ['leader.replication.throttled.replicas', '0:1,'.repeat(2000) + '0:1'],
@@ -45,6 +44,13 @@ describe('topic configs', () => {
     expect(edit(emptied, 'append', 'cleanup.policy', 'delete,delete')).toEqual({ 'cleanup.policy': 'delete' });
     expect(edit(emptied, 'delete', 'cleanup.policy', null)).toEqual({});
     expect(() => edit({}, 'append', 'retention.ms', '1')).toThrow(refusal('INVALID_CONFIG', 'not a list'));
+  });
+
+  test('the least compaction lag may not pass the greatest', () => {
+    const configs = editConfigs({}, [{ name: 'max.compaction.lag.ms', value: '5' }]);
+    expect(() => editConfigs(configs, [{ name: 'min.compaction.lag.ms', value: '6' }])).toThrow(
+      refusal('INVALID_CONFIG', 'max.compaction.lag.ms'),
+    );
   });
 
   test('a config given twice is refused', () => {
