@@ -3,7 +3,16 @@ import { defineConfig } from 'eslint/config';
 import typescript from 'typescript-eslint';
 
 /** A layer imports only from the rows below its own. */
-const LAYERS = [['cli'], ['gateway'], ['broker'], ['metadata', 'wal'], ['objectstore'], ['protocol'], ['runtime']];
+const LAYERS = [
+  ['cli'],
+  ['gateway'],
+  ['broker'],
+  ['metadata', 'wal'],
+  ['objectstore'],
+  ['protocol'],
+  ['runtime'],
+  ['proto'],
+];
 const SOURCE = LAYERS.flat();
 
 function importRule(layer) {
@@ -24,7 +33,7 @@ function importRule(layer) {
 const ambient = 'Use the Clock or Random from runtime/, so that the simulator controls it.';
 
 export default defineConfig(
-  { ignores: ['dist', '.tools', '.weir'] },
+  { ignores: ['dist', '.tools', '.weir', 'proto/generated'] },
   js.configs.recommended,
   typescript.configs.recommended,
   { rules: { 'no-undef': 'off', '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }] } },
@@ -46,7 +55,7 @@ export default defineConfig(
   },
   SOURCE.map(importRule),
   {
-    files: SOURCE.filter((layer) => layer !== 'cli').map((layer) => `${layer}/**/*.ts`),
+    files: SOURCE.filter((layer) => layer !== 'cli' && layer !== 'proto').map((layer) => `${layer}/**/*.ts`),
     ignores: ['runtime/node/**'],
     rules: {
       'no-restricted-globals': [

@@ -1,0 +1,186 @@
+/** A typed way to call Weir's gRPC API. It neither retries nor batches. */
+import type {
+  DescMessage,
+  DescMethod,
+  DescMethodBiDiStreaming,
+  DescMethodServerStreaming,
+  DescMethodUnary,
+  MessageInitShape,
+  MessageShape,
+} from '@bufbuild/protobuf';
+import {
+  type CallOptions as GrpcCallOptions,
+  type ChannelCredentials,
+  type ChannelOptions,
+  Client,
+  type ClientDuplexStream,
+  type ClientReadableStream,
+  Metadata,
+  type ServiceError,
+  credentials,
+  status,
+} from '@grpc/grpc-js';
+import { ERROR_KIND_TRAILER, ERROR_NAME_TRAILER, decoderOf, encoderOf, pathOf } from './wire.ts';
+
+export interface ConnectionOptions {
+  /** Plain text by default. */
+  credentials?: ChannelCredentials;
+  channelOptions?: ChannelOptions;
+}
+
+export interface CallOptions {
+  /** The deadline of the whole call. None by default. */
+  timeoutMs?: number;
+  /** Cancels the call, which then fails as CANCELLED. */
+  signal?: AbortSignal;
+}
+
+/** A call that did not end with OK. */
+export class RpcError extends Error {
+  override readonly name = 'RpcError';
+  readonly status: status;
+  /** Kafka's or Weir's name for the error. Undefined if the failure did not come from a broker. */
+  readonly code: string | undefined;
+  /** `invalid`, `retriable` (nothing was written), `unknown-outcome`, `corrupt` or `bug`; undefined as for `code`. */
+  readonly kind: string | undefined;
+
+  constructor(cause: ServiceError) {
+    super(cause.details, { cause });
+    this.status = cause.code;
+    this.code = cause.metadata.get(ERROR_NAME_TRAILER)[0]?.toString();
+    this.kind = cause.metadata.get(ERROR_KIND_TRAILER)[0]?.toString();
+  }
+
+  /** Whether the same call can succeed later. A write may have landed all the same. */
+  get retriable(): boolean {
+    return this.status === status.UNAVAILABLE || this.status === status.DEADLINE_EXCEEDED;
+  }
+}
+
+/** Responses, to be iterated once. A failure is thrown as an RpcError, and leaving the loop cancels the call. */
+export interface Responses<Response> extends AsyncIterable<Response> {
+  cancel(): void;
+}
+
+export interface Duplex<Request, Response> extends Responses<Response> {
+  /** Queues a request without bound. It is dropped if the call has ended; iterating tells why. */
+  send(request: Request): void;
+  /** Says that no request follows. */
+  end(): void;
+}
+
+function cancelOnAbort(call: Pick<ClientReadableStream<unknown>, 'cancel' | 'once'>, signal?: AbortSignal): void {
+  if (!signal) return;
+  const cancel = (): void => call.cancel();
+  if (signal.aborted) return cancel();
+  signal.addEventListener('abort', cancel, { once: true });
+  call.once('status', () => signal.removeEventListener('abort', cancel));
+}
+
+function responsesOf<Response>(call: ClientReadableStream<Response>, signal?: AbortSignal): Responses<Response> {
+  cancelOnAbort(call, signal);
+  // A stream's own iterator drops what it has buffered when the call fails; here the failure comes after it.
+  let failure: RpcError | undefined;
+  let ended = false;
+  let wake: (() => void) | undefined;
+  call.on('error', (error: ServiceError) => (failure ??= new RpcError(error)));
+  call.on('readable', () => wake?.());
+  call.on('status', () => {
+    ended = true;
+    wake?.();
+  });
+  return {
+    cancel: () => call.cancel(),
+    async *[Symbol.asyncIterator]() {
+      try {
+        for (;;) {
+          const response = call.read() as Response | null;
+          if (response !== null) yield response;
+          else if (failure) throw failure;
+          else if (ended) return;
+          else await new Promise<void>((resolve) => (wake = resolve));
+        }
+      } finally {
+        if (!ended) call.cancel();
+      }
+    },
+  };
+}
+
+/** One channel to one address, which connects when it is first used and again whenever it has to. */
+export class Connection {
+  private readonly client: Client;
+
+  /** `address` is `host:port`, or any gRPC target. */
+  constructor(address: string, options: ConnectionOptions = {}) {
+    this.client = new Client(address, options.credentials ?? credentials.createInsecure(), {
+      // A reply exceeds gRPC's default of 4 MiB only to carry one larger record.
+      'grpc.max_receive_message_length': -1,
+      'grpc.initial_reconnect_backoff_ms': 100,
+      'grpc.max_reconnect_backoff_ms': 2000,
+      'grpc.use_local_subchannel_pool': 1,
+      'grpc.enable_channelz': 0,
+      // gRPC's own retries would keep a copy of every request.
+      'grpc.enable_retries': 0,
+      'grpc-node.flow_control_window': 4 * 1024 * 1024,
+      ...options.channelOptions,
+    });
+  }
+
+  /** Such as `connection.unary(TopicService.method.listTopics, {})`. Rejects with an RpcError. */
+  unary<Input extends DescMessage, Output extends DescMessage>(
+    method: DescMethodUnary<Input, Output>,
+    request: MessageInitShape<Input>,
+    options: CallOptions = {},
+  ): Promise<MessageShape<Output>> {
+    return new Promise((resolve, reject) => {
+      const call = this.client.makeUnaryRequest(
+        ...codecOf(method),
+        request,
+        ...settingsOf(options),
+        (error, response) => (error ? reject(new RpcError(error)) : resolve(response!)),
+      );
+      cancelOnAbort(call as ClientReadableStream<unknown>, options.signal);
+    });
+  }
+
+  serverStream<Input extends DescMessage, Output extends DescMessage>(
+    method: DescMethodServerStreaming<Input, Output>,
+    request: MessageInitShape<Input>,
+    options: CallOptions = {},
+  ): Responses<MessageShape<Output>> {
+    const call = this.client.makeServerStreamRequest(...codecOf(method), request, ...settingsOf(options));
+    return responsesOf(call, options.signal);
+  }
+
+  duplex<Input extends DescMessage, Output extends DescMessage>(
+    method: DescMethodBiDiStreaming<Input, Output>,
+    options: CallOptions = {},
+  ): Duplex<MessageInitShape<Input>, MessageShape<Output>> {
+    const call: ClientDuplexStream<MessageInitShape<Input>, MessageShape<Output>> = this.client.makeBidiStreamRequest(
+      ...codecOf(method),
+      ...settingsOf(options),
+    );
+    return {
+      ...responsesOf(call, options.signal),
+      send: (request) => void (call.writable && call.write(request)),
+      end: () => void (call.writable && call.end()),
+    };
+  }
+
+  /** Calls that are under way run to their end. */
+  close(): void {
+    this.client.close();
+  }
+}
+
+function codecOf<Input extends DescMessage, Output extends DescMessage>(method: {
+  input: Input;
+  output: Output;
+}): [string, (request: MessageInitShape<Input>) => Buffer, (bytes: Buffer) => MessageShape<Output>] {
+  return [pathOf(method as unknown as DescMethod), encoderOf(method.input), decoderOf(method.output)];
+}
+
+function settingsOf({ timeoutMs }: CallOptions): [Metadata, GrpcCallOptions] {
+  return [new Metadata(), timeoutMs === undefined ? {} : { deadline: Date.now() + timeoutMs }];
+}
