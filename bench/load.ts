@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { buildGoProgram } from '../test/support/programs.ts';
 
 export interface Job {
-  kind: 'create' | 'delete' | 'first-ack' | 'bulk' | 'small' | 'steady' | 'tail' | 'read' | 'put' | 'get';
+  kind: 'create' | 'delete' | 'first-ack' | 'bulk' | 'small' | 'steady' | 'tail' | 'probe' | 'read' | 'put' | 'get';
   [setting: string]: unknown;
 }
 
@@ -19,6 +19,7 @@ export interface LoadResult {
   meanBatchBytes?: number;
   ackP99Ms?: number;
   endToEndP99Ms?: number;
+  longestWaitSeconds?: number;
 }
 
 /** Called as the timed part starts and ends. */

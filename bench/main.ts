@@ -62,10 +62,14 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => interrupt
 /** Runs the sides that `rows` compare. Their order is reversed in each round, so that drift favours neither. */
 async function runScenario(rig: Rig, scenario: Scenario, rows: Row[]): Promise<Samples> {
   const sides = [...new Set(rows.flatMap((row) => row.sides))].filter(
-    (side) => !options.only || side.startsWith('Weir'),
+    (side) => side in scenario.sides && (!options.only || side.startsWith('Weir')),
   );
   const samples: Samples = new Map(sides.map((side) => [side, []]));
-  for (let round = options.smoke ? 0 : -scenario.warmUpRounds; round < rounds; round++) {
+  for (
+    let round = options.smoke ? 0 : -scenario.warmUpRounds;
+    round < Math.min(rounds, scenario.maxRounds ?? rounds);
+    round++
+  ) {
     for (const side of round % 2 === 0 ? sides : sides.toReversed()) {
       interruption.signal.throwIfAborted();
       const sample = await scenario.sides[side](rig);

@@ -15,6 +15,8 @@ export interface Scenario {
   stage: string;
   /** Rounds that are run first and thrown away. */
   warmUpRounds: number;
+  /** For a scenario that takes minutes. */
+  maxRounds?: number;
   sides: Record<string, (rig: Rig) => Promise<Sample>>;
 }
 

@@ -21,6 +21,7 @@ export function summarize(row: Row, samples: Samples) {
     );
     return { value: median(runs), details: { name: side, runs, serverCpuPerGB, clientCpuPerGB } };
   });
+  if (row.bound !== undefined) peer.value = row.bound;
   const ratio = weir.value === null || peer.value === null ? null : weir.value / peer.value;
   const { name, better, floor, goal, unit } = row;
   return {

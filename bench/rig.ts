@@ -95,16 +95,22 @@ export class Rig {
   /** etcd has three members, as Kafka has three controllers, and its CPU time counts as Weir's. */
   weirCluster(): Promise<Target> {
     return this.once('weir-cluster', async () => {
-      const etcd = this.own(await startEtcd({ members: CLUSTER_SIZE, dataDir: await this.newFolder('etcd') }));
-      const bucket = await this.newFolder('bucket');
-      const shared = ['--bucket', bucket, '--etcd', etcd.endpoints.join(','), '--cluster-secret', randomUUID()];
-      const weirs = [];
-      for (let nodeId = 1; nodeId <= CLUSTER_SIZE; nodeId++) {
-        weirs.push(await this.newWeir({ args: [...shared, '--node-id', `${nodeId}`] }));
-        await weirs.at(-1).start();
-      }
+      const { weirs, etcd } = await this.newCluster({ args: ['--bucket', await this.newFolder('bucket')] });
       return targetOf(weirs, etcd.members);
     });
+  }
+
+  /** Brokers 1 and up, on the bucket that `args` name. `newBroker` prepares one more. */
+  async newCluster({ args, env = {} }: { args: string[]; env?: Record<string, string> }) {
+    const etcd = this.own(await startEtcd({ members: CLUSTER_SIZE, dataDir: await this.newFolder('etcd') }));
+    const shared = [...args, '--etcd', etcd.endpoints.join(','), '--cluster-secret', randomUUID()];
+    const newBroker = (nodeId: number) => this.newWeir({ args: [...shared, '--node-id', `${nodeId}`], env });
+    const weirs: Weir[] = [];
+    for (let nodeId = 1; nodeId <= CLUSTER_SIZE; nodeId++) {
+      weirs.push(await newBroker(nodeId));
+      await weirs.at(-1).start();
+    }
+    return { weirs, etcd, newBroker };
   }
 
   /** Kafka's defaults, except that a new group does not wait for more members. No timed part includes that wait. */

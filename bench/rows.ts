@@ -1,11 +1,12 @@
 /** The rows of the table. To add one, write a scenario whose sides give samples, and name its figure here. */
+import * as times from './cluster-times.ts';
 import type { Scenario } from './measure.ts';
 import * as scenarios from './scenarios.ts';
 
 export interface Row {
   name: string;
   /** `--row` also takes this, for all the rows that have it. */
-  part: 'one-broker' | 'cluster';
+  part: 'one-broker' | 'cluster' | 'cluster-times';
   scenario: Scenario;
   /** The sides to compare: Weir's, then the peer's. */
   sides: [string, string];
@@ -16,6 +17,8 @@ export interface Row {
   /** Bounds on Weir ÷ peer. */
   floor: number;
   goal: number;
+  /** Stands in for the peer, where there is none. */
+  bound?: number;
 }
 
 const RATE = { figure: 'megabytesPerSecond', unit: 'MB/s', better: 'higher' } as const;
@@ -25,6 +28,7 @@ const ACK = { figure: 'ackP99Ms', unit: 'ms', better: 'lower' } as const;
 const END_TO_END = { ...ACK, figure: 'endToEndP99Ms' } as const;
 const MEMORY = { figure: 'peakMegabytes', unit: 'MB', better: 'lower' } as const;
 const SECONDS = { figure: 'seconds', unit: 's', better: 'lower' } as const;
+const SKEW = { figure: 'percentFromMean', unit: '% from mean', better: 'lower' } as const;
 const REQUESTS = { figure: 'bucketRequests', unit: 'requests', better: 'lower' } as const;
 
 type Line = [
@@ -41,6 +45,10 @@ function rowsOf(part: Row['part'], lines: Line[]): Row[] {
   return lines.map(([name, scenario, peer, figure, floor, goal]) => {
     return { name, part, scenario, sides: [Object.keys(scenario.sides)[0], peer], ...figure, floor, goal };
   });
+}
+
+function bounded(name: string, scenario: Scenario, side: string, figure: Line[3], bound: number): Row {
+  return { name, part: 'cluster-times', scenario, sides: [side, 'the bound'], ...figure, floor: 1, goal: 1, bound };
 }
 
 export const ROWS: Row[] = [
@@ -61,4 +69,11 @@ export const ROWS: Row[] = [
     ['cluster-bulk-produce', scenarios.clusterBulk, 'Kafka ×3', RATE, 1, 2],
     ['cluster-ack-p99', scenarios.clusterSteady, 'Kafka ×3', ACK, 2, 1],
   ]),
+  bounded('takeover', times.takeover, 'Weir', SECONDS, 6),
+  bounded('takeover-controller', times.takeover, 'Weir, the controller', SECONDS, 6),
+  bounded('move-10mb', times.move, 'Weir, 10 MB', SECONDS, 1),
+  bounded('move-5gb', times.move, 'Weir, 5 GB', SECONDS, 1),
+  bounded('join', times.join, 'Weir', SECONDS, 3),
+  bounded('balance-last-move', times.balance, 'Weir', SECONDS, 120),
+  bounded('balance-skew', times.balance, 'Weir', SKEW, 25),
 ];

@@ -8,6 +8,7 @@ import { ClusterAdmin } from './cluster/admin.ts';
 import { startIncarnation } from './cluster/incarnation.ts';
 import { LoneMembership } from './cluster/lone.ts';
 import type { Cluster } from './cluster/membership.ts';
+import { listenForNews } from './cluster/news.ts';
 import type { Directory } from './cluster/types.ts';
 import type { BrokerContext } from './context.ts';
 import { Groups } from './groups/groups.ts';
@@ -100,6 +101,7 @@ async function start(
     defaultDurability: settings.durability,
     tuning,
   };
+  listenForNews(context);
   const topics = new Topics(context);
   const slots = new Slots(context);
   const groups = new Groups(context, slots);

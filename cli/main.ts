@@ -1,5 +1,7 @@
 import { Command } from 'commander';
+import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
+import { addMetadataCommand } from './metadata.ts';
 import { addServeCommand } from './serve.ts';
 import { refusal } from './settings/values.ts';
 import { VERSION } from './version.ts';
@@ -14,5 +16,7 @@ const program = new Command('weir')
   .configureOutput({ outputError: (message) => exitWith(refusal(message.replace(/^error: /, ''))) });
 
 addServeCommand(program);
+addDevCommand(program);
+addMetadataCommand(program);
 
 program.parseAsync().catch(exitWith);

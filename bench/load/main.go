@@ -37,6 +37,8 @@ type job struct {
 	Producers      int
 	Groups         int
 
+	PartitionRecordBytes []int
+
 	// Presigned, one for each object.
 	URLs        []string
 	ObjectBytes int64
@@ -56,6 +58,8 @@ type result struct {
 	MeanBatchBytes float64 `json:"meanBatchBytes,omitempty"`
 	AckP99Ms       float64 `json:"ackP99Ms,omitempty"`
 	EndToEndP99Ms  float64 `json:"endToEndP99Ms,omitempty"`
+
+	LongestWaitSeconds float64 `json:"longestWaitSeconds,omitempty"`
 }
 
 var kinds = map[string]func(context.Context, job) result{
@@ -66,6 +70,7 @@ var kinds = map[string]func(context.Context, job) result{
 	"small":     small,
 	"steady":    steady,
 	"tail":      tail,
+	"probe":     probe,
 	"read":      read,
 	"put":       putObjects,
 	"get":       getRanges,

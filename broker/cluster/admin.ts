@@ -1,16 +1,18 @@
-import type { IncarnationRow } from '#metadata/rows';
+import type { IncarnationRow, ShardRow } from '#metadata/rows';
 import type { Draft, View } from '#metadata/types';
 import type { ObjectStore } from '#objectstore/store';
 import { withTimeLimit } from '#runtime/clock';
 import { invalid } from '#runtime/errors';
 import type { BrokerContext } from '../context.ts';
 import type { Principal } from '../principal.ts';
+import { attempt, type Outcome, quoted } from '../topics/outcome.ts';
 import { acceptLoss, awaitsRecovery, liveHolders, nameShards, shardsAtStake } from './loss.ts';
 import type { Liveness } from './membership.ts';
 import { draftTakeovers, takers } from './placement.ts';
 import { StatusReporter, type ClusterStatus } from './status.ts';
 
 const CHANGE_TIMEOUT_MS = 15_000;
+const MAX_MOVES = 50_000;
 /** How long the balancer leaves a partition where an operator put it. */
 const HOLD_MS = 60 * 60 * 1000;
 
@@ -33,6 +35,24 @@ export interface LostBroker {
   atStake: string;
 }
 
+function shardOf(view: View, { topic, partition }: Move): ShardRow {
+  const shard = view.shards.get(view.topicByName(topic)?.shardIds[partition] ?? 0);
+  if (!shard)
+    throw invalid('UNKNOWN_TOPIC_OR_PARTITION', `there is no partition ${partition} of topic ${quoted(topic)}`);
+  return shard;
+}
+
+/** Null if the shard is to stay where it is. */
+function targetOf(shard: ShardRow, { toNodeId }: Move, candidates: readonly IncarnationRow[]): number | null {
+  if (toNodeId === null) {
+    if (shard.targetNodeId === null) throw invalid('NO_REASSIGNMENT_IN_PROGRESS', 'the partition is not moving');
+    return null;
+  }
+  const target = candidates.find((row) => row.nodeId === toNodeId);
+  if (!target) throw invalid('INVALID_REPLICA_ASSIGNMENT', `broker ${toNodeId} is not live, or is draining`);
+  return target.id === shard.owner ? null : toNodeId;
+}
+
 /** What an operator does to a cluster. */
 export class ClusterAdmin {
   private readonly context: BrokerContext;
@@ -49,20 +69,31 @@ export class ClusterAdmin {
   }
 
   /** Asks the partition's owner to hand it over. `pendingMoves` lists it until that is done. */
-  move(_principal: Principal, { topic, partition, toNodeId }: Move): Promise<void> {
+  async move(principal: Principal, move: Move): Promise<void> {
+    const [refusal] = await this.moveAll(principal, [move]);
+    if (refusal) throw refusal;
+  }
+
+  /** Many moves in one entry. Each is accepted or refused on its own. Of two for one partition, the later counts. */
+  async moveAll(_principal: Principal, moves: readonly Move[]): Promise<Outcome<undefined>[]> {
+    if (moves.length > MAX_MOVES)
+      throw invalid('POLICY_VIOLATION', `one request may move at most ${MAX_MOVES} partitions`);
+    const heldUntilMs = this.context.runtime.clock.nowMs() + HOLD_MS;
     return this.change((draft, view) => {
-      const shard = view.shards.get(view.topicByName(topic)?.shardIds[partition] ?? 0);
-      if (!shard) throw invalid('UNKNOWN_TOPIC_OR_PARTITION', `there is no partition ${partition} of topic "${topic}"`);
-      if (toNodeId === null) {
-        if (shard.targetNodeId === null) throw invalid('NO_REASSIGNMENT_IN_PROGRESS', 'the partition is not moving');
-        return draft.patch('shards', [shard.id], { targetNodeId: null });
+      const candidates = takers(view);
+      const targets = new Map<number, number | null>();
+      const outcomes = moves.map((move) =>
+        attempt(() => {
+          const shard = shardOf(view, move);
+          targets.set(shard.id, targetOf(shard, move, candidates));
+          return undefined;
+        }),
+      );
+      for (const targetNodeId of new Set(targets.values())) {
+        const ids = [...targets.keys()].filter((id) => targets.get(id) === targetNodeId);
+        draft.patch('shards', ids, { targetNodeId, heldUntilMs });
       }
-      const target = takers(view).find((row) => row.nodeId === toNodeId);
-      if (!target) throw invalid('INVALID_REPLICA_ASSIGNMENT', `broker ${toNodeId} is not live, or is draining`);
-      draft.patch('shards', [shard.id], {
-        targetNodeId: target.id === shard.owner ? null : toNodeId,
-        heldUntilMs: this.context.runtime.clock.nowMs() + HOLD_MS,
-      });
+      return outcomes;
     });
   }
 
@@ -117,7 +148,7 @@ export class ClusterAdmin {
     return { nodeId: row.nodeId, atStake: nameShards(view, shardsAtStake(view, row.id)) };
   }
 
-  private change(decide: (draft: Draft, view: View) => void): Promise<void> {
+  private change<T>(decide: (draft: Draft, view: View) => T): Promise<T> {
     const { metadata, runtime } = this.context;
     return withTimeLimit(runtime.clock, CHANGE_TIMEOUT_MS, (signal) => metadata.change(decide, { signal }));
   }

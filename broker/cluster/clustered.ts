@@ -20,7 +20,7 @@ import { MirrorCopies } from './mirror/copies.ts';
 import { MirrorKeeper } from './mirror/keeper.ts';
 import { Mover } from './mover.ts';
 import { PeerCalls } from './peers/calls.ts';
-import type { Credentials } from './peers/handshake.ts';
+import { type Credentials, refusersOf } from './peers/handshake.ts';
 import type { PeerListener } from './peers/listener.ts';
 import { draftTakeovers, holdsUnflushed, takers } from './placement.ts';
 
@@ -102,6 +102,7 @@ class ClusterMembership implements Membership {
     const { leaseMs } = settings.tuning;
     this.incarnationId = incarnationId;
     this.presence = await joinPresence({ runtime, etcd: this.options.etcd, incarnationId, leaseMs, signal });
+    await this.checkSecret();
     // A broker that has just died with its disk still has its lease for a moment.
     const deadlineMs = runtime.clock.monotonicMs() + 2 * leaseMs;
     while (this.twins(metadata.view).length > 0 && runtime.clock.monotonicMs() < deadlineMs) {
@@ -180,6 +181,19 @@ class ClusterMembership implements Membership {
       await this.tasks.stop();
       await Promise.all([this.copies.closeAll(), this.presence?.leave()]);
     })());
+  }
+
+  /** A broker with another secret would own partitions, but could neither have a mirror nor be one. */
+  private async checkSecret(): Promise<void> {
+    const { runtime, metadata, folder } = this.ground;
+    const peers = [...metadata.view.incarnations.all()].flatMap(({ id, state, nodeId, walId, endpoints }) => {
+      const isOther = state === 'live' && walId !== folder.id && this.presence?.alive().has(id);
+      return isOther && endpoints.peer ? { nodeId, address: endpoints.peer } : [];
+    });
+    const [peer] = await refusersOf(runtime, this.credentials, peers);
+    if (!peer) return;
+    const who = `broker ${peer.nodeId} at ${formatAddress(peer.address)}`;
+    throw new WeirError('invalid', `${who} refuses this broker's --cluster-secret: give all brokers the same one`);
   }
 
   /** Live brokers with this node id on another disk. */

@@ -2,6 +2,7 @@
 import type { TopicRow } from '#metadata/rows';
 import { invalid } from '#runtime/errors';
 import { randomId } from '#runtime/random';
+import { spreadNews } from '../cluster/news.ts';
 import type { BrokerContext } from '../context.ts';
 import { withTimeout } from './deadline.ts';
 import { type ConfigChange, type CreatedTopic, Decision, type NewTopic, type TopicGrowth } from './decisions.ts';
@@ -71,7 +72,7 @@ export class Admin {
             ? invalid('INVALID_REQUEST', `The topic ${quoted(item.name)} is named twice`)
             : attempt(() => decide(decision, item, index)),
         );
-      return await withTimeout({ clock: runtime.clock, stop: this.stop, timeoutMs }, (signal) =>
+      const outcomes = await withTimeout({ clock: runtime.clock, stop: this.stop, timeoutMs }, (signal) =>
         metadata.change(
           (draft, view) => decideAll(new Decision(this.context, view, validateOnly ? undefined : draft)),
           {
@@ -79,6 +80,8 @@ export class Admin {
           },
         ),
       );
+      if (!validateOnly) await spreadNews(this.context);
+      return outcomes;
     } catch (error) {
       const refusal = asRefusal(error);
       return items.map(() => refusal);

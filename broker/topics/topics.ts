@@ -169,7 +169,9 @@ export class Topics {
   }
 
   /** Broker configs are set at start, so this only ever says why not. */
-  configureBroker(_principal: Principal): WeirError {
+  configureBroker(_principal: Principal, { mode, edits }: ConfigChange): WeirError | undefined {
+    // Nothing is ever set, so deleting succeeds. `kafka-reassign-partitions --verify` ends by deleting throttles.
+    if (mode === 'edit' && edits.every(({ operation }) => operation === 'delete')) return undefined;
     return invalid('INVALID_REQUEST', 'Broker configs cannot be changed while it runs; set them with `weir serve`');
   }
 

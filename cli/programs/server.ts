@@ -36,6 +36,7 @@ export interface ServerPlan extends Omit<Launch, 'onOutput'> {
   name: string;
   launcher: Launcher;
   isReady(): Promise<boolean>;
+  onOutput?(text: string): void;
 }
 
 export class Server {
@@ -61,6 +62,11 @@ export class Server {
     return this.recentOutput;
   }
 
+  /** Resolves once it is not running. */
+  async exited(): Promise<void> {
+    await this.running?.exited;
+  }
+
   /** Does nothing if the server runs already. */
   async start(): Promise<void> {
     if (this.running) return;
@@ -71,6 +77,7 @@ export class Server {
     await mkdir(dataDir, { recursive: true });
     const onOutput = (text: string): void => {
       this.recentOutput = (this.recentOutput + text).slice(-KEPT_OUTPUT_CHARS);
+      this.plan.onOutput?.(text);
     };
     const running = await launcher.launch({ args, env, ports, dataDir, onOutput });
     this.running = running;

@@ -29,16 +29,20 @@ export async function alterResources<R extends Resource>(
   const { broker, principal } = context;
   const parts = resources.map((resource) => {
     if (resource.resourceType === TOPIC_RESOURCE) return changeOf(resource);
-    return resource.resourceType === BROKER_RESOURCE
-      ? broker.topics.configureBroker(principal)
-      : unknownResourceType(resource);
+    if (resource.resourceType !== BROKER_RESOURCE) return unknownResourceType(resource);
+    const change = changeOf(resource);
+    return change instanceof Error ? change : broker.topics.configureBroker(principal, change);
   });
-  const changes = parts.filter((part): part is ConfigChange => !(part instanceof Error));
+  const changes = parts.filter((part): part is ConfigChange => part !== undefined && !(part instanceof Error));
   const outcomes = await broker.topics.configure(principal, changes, { validateOnly });
   let next = 0;
   const responses = resources.map(({ resourceType, resourceName }, index) => {
     const part = parts[index];
-    return { resourceType, resourceName, ...statusOf(part instanceof Error ? part : outcomes[next++], context) };
+    return {
+      resourceType,
+      resourceName,
+      ...statusOf(part === undefined || part instanceof Error ? part : outcomes[next++], context),
+    };
   });
   return { responses };
 }

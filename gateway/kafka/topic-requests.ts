@@ -1,5 +1,6 @@
 import type { Handler } from './handler.ts';
 import { alterConfigs } from './requests/alter-configs.ts';
+import { alterPartitionReassignments } from './requests/alter-partition-reassignments.ts';
 import { createPartitions } from './requests/create-partitions.ts';
 import { createTopics } from './requests/create-topics.ts';
 import { deleteRecords } from './requests/delete-records.ts';
@@ -8,6 +9,7 @@ import { describeCluster } from './requests/describe-cluster.ts';
 import { describeConfigs } from './requests/describe-configs.ts';
 import { describeLogDirs } from './requests/describe-log-dirs.ts';
 import { describeTopicPartitions } from './requests/describe-topic-partitions.ts';
+import { electLeaders } from './requests/elect-leaders.ts';
 import { fetch } from './requests/fetch.ts';
 import { incrementalAlterConfigs } from './requests/incremental-alter-configs.ts';
 import { initProducerId } from './requests/init-producer-id.ts';
@@ -19,6 +21,7 @@ import { produce } from './requests/produce.ts';
 
 export const topicRequests: readonly Handler[] = [
   alterConfigs,
+  alterPartitionReassignments,
   createPartitions,
   createTopics,
   deleteRecords,
@@ -27,6 +30,7 @@ export const topicRequests: readonly Handler[] = [
   describeConfigs,
   describeLogDirs,
   describeTopicPartitions,
+  electLeaders,
   fetch,
   incrementalAlterConfigs,
   initProducerId,

@@ -197,6 +197,23 @@ const EXERCISES = {
       nextCursor: null,
     });
   },
+  async AlterPartitionReassignments(version) {
+    const partitions = [
+      { partitionIndex: 0, replicas: [9] },
+      { partitionIndex: 1, replicas: [1] },
+    ];
+    const topics = [{ name: shared.name, partitions }];
+    expect(await wire.call('AlterPartitionReassignments', { topics }, version)).toMatchObject({
+      ...OK,
+      responses: [{ partitions: [{ error: 'INVALID_REPLICA_ASSIGNMENT' }, { error: 'UNKNOWN_TOPIC_OR_PARTITION' }] }],
+    });
+  },
+  async ElectLeaders(version) {
+    const topicPartitions = [{ topic: shared.name, partitions: [0] }];
+    expect(await wire.call('ElectLeaders', { topicPartitions }, version)).toMatchObject({
+      replicaElectionResults: [{ topic: shared.name, partitionResult: [{ error: 'ELECTION_NOT_NEEDED' }] }],
+    });
+  },
   async ListPartitionReassignments(version) {
     expect(await wire.call('ListPartitionReassignments', {}, version)).toMatchObject({ ...OK, topics: [] });
   },

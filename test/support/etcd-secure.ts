@@ -70,5 +70,5 @@ export async function startSecureEtcd() {
     await group.close();
     throw error;
   }
-  return { options: { urls: [url], tls, ...user }, restart: () => server.restart(), close: () => group.close() };
+  return { options: { urls: [url], tls, ...user }, files, restart: () => server.restart(), close: () => group.close() };
 }

@@ -20,6 +20,7 @@ const TOOLS = {
   'delete-records': 'DeleteRecordsCommand',
   'log-dirs': 'LogDirsCommand',
   cluster: 'ClusterTool',
+  'reassign-partitions': 'reassign.ReassignPartitionsCommand',
   'broker-api-versions': 'BrokerApiVersionsCommand',
 };
 

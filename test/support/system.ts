@@ -57,6 +57,17 @@ export async function refusalOf(weir: Weir, extra?: WeirOptions): Promise<string
 export function newBucket(minio) {
   const name = `weir-${randomUUID()}`;
   const list = (): Promise<{ name: string; size: number }[]> => minio.client.listObjectsV2(name, '', true).toArray();
+  /** How often each key of a checked load's records occurs in the objects' bytes. Stop the brokers first. */
+  async function recordCopies(): Promise<Map<string, number>> {
+    const copies = new Map<string, number>();
+    for (const object of await list()) {
+      const bytes = await buffer(await minio.client.getObject(name, object.name));
+      for (const [id] of bytes.toString('latin1').matchAll(/<[\w-]+\/\d+\/\d+>/g)) {
+        copies.set(id, (copies.get(id) ?? 0) + 1);
+      }
+    }
+    return copies;
+  }
   return {
     name,
     list,
@@ -66,14 +77,7 @@ export function newBucket(minio) {
       ...rest,
     }),
     sizeBytes: async () => (await list()).reduce((sum, { size }) => sum + size, 0),
-    /** The keys of a checked load's records, wherever they occur in the objects' bytes. Stop the broker first. */
-    async recordIds(): Promise<Set<string>> {
-      const ids = new Set<string>();
-      for (const object of await list()) {
-        const bytes = await buffer(await minio.client.getObject(name, object.name));
-        for (const [id] of bytes.toString('latin1').matchAll(/<[\w-]+\/\d+\/\d+>/g)) ids.add(id);
-      }
-      return ids;
-    },
+    recordCopies,
+    recordIds: async () => new Set((await recordCopies()).keys()),
   };
 }

@@ -7,7 +7,7 @@ import type { Tuning } from '#broker/settings';
 import { freePort } from '#cli/programs/ports';
 
 export const WEIR_COMMAND = fileURLToPath(new URL('../../bin/weir', import.meta.url));
-const READY_LINE = /^Weir .* is ready/m;
+const READY_LINE = /^Weir (.* )?is ready/m;
 
 export interface WeirOptions {
   /** Flags of `weir serve`. They win over the ports and the folder chosen here. */

@@ -4,6 +4,7 @@
  */
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import { withTimeLimit } from '#runtime/clock';
+import { messageOf } from '#runtime/errors';
 import type { Address, Socket } from '#runtime/network';
 import type { Runtime } from '#runtime/runtime';
 import { abortable, deferred } from '#runtime/waiting';
@@ -13,6 +14,8 @@ import { Channel, Message, type ChannelEvents } from './channel.ts';
 const NONCE_BYTES = 16;
 const PROOF_BYTES = 32;
 const HANDSHAKE_TIMEOUT_MS = 2000;
+/** Part of the peer format: a caller knows this refusal by its text. */
+const WRONG_PROOF = 'the cluster secret or the cluster id differs';
 
 export interface Credentials {
   clusterId: string;
@@ -25,7 +28,7 @@ function proof({ clusterId, secret }: Credentials, role: 'caller' | 'listener', 
 
 function check(given: Buffer, expected: Buffer): void {
   if (given.length !== PROOF_BYTES || !timingSafeEqual(given, expected)) {
-    throw new Error('the cluster secret or the cluster id differs');
+    throw new Error(WRONG_PROOF);
   }
 }
 
@@ -60,6 +63,24 @@ export function dial(runtime: Runtime, credentials: Credentials, address: Addres
       throw error;
     });
   });
+}
+
+/** The peers that refuse these credentials, unless one accepts them. A peer that does not answer says nothing. */
+export async function refusersOf<Peer extends { address: Address }>(
+  runtime: Runtime,
+  credentials: Credentials,
+  peers: readonly Peer[],
+): Promise<Peer[]> {
+  const tries = peers.map(async ({ address }) =>
+    (await dial(runtime, credentials, address)).close('it was only a check'),
+  );
+  try {
+    await Promise.any(tries);
+    return [];
+  } catch (error) {
+    const failures: unknown[] = (error as AggregateError).errors;
+    return peers.filter((_, at) => messageOf(failures[at]).endsWith(WRONG_PROOF));
+  }
 }
 
 /** Challenges a connection. Nothing that it sends reaches `trusted` unless it proves itself first. */

@@ -135,13 +135,38 @@ describe('a cluster', () => {
     await expect(cluster.start(2, { machine: 'twin' })).rejects.toThrow(/broker 2 is already running/);
   });
 
-  inCluster('does not mirror to a broker with another secret', async (cluster, world) => {
-    const stranger = await cluster.start(4, { secret: 'another' });
-    await world.sleep(10_000);
-    const { brokers } = await cluster.status();
-    expect(brokers.map(({ mirrorNodeId }) => mirrorNodeId)).not.toContain(4);
-    expect(brokers.at(-1)).toMatchObject({ nodeId: 4, mirrorNodeId: null, state: 'unreachable' });
-    expect(JSON.stringify(stranger.process.logged)).toContain('the cluster secret or the cluster id differs');
+  inCluster('refuses a broker with another secret', async (cluster) => {
+    await expect(cluster.start(4, { secret: 'another' })).rejects.toThrow(/refuses this broker's --cluster-secret/);
+    expect((await cluster.status()).brokers.map(({ nodeId }) => nodeId)).toEqual([1, 2, 3]);
+  });
+
+  inCluster(
+    'does not mirror to a broker with another secret that came while nobody answered',
+    async (cluster, world) => {
+      const paused = cluster.live.map(({ process }) => process);
+      for (const process of paused) process.pause();
+      const stranger = await cluster.start(4, { secret: 'another' });
+      for (const process of paused) process.resume();
+      await world.sleep(10_000);
+      const { brokers } = await cluster.status();
+      expect(brokers.map(({ mirrorNodeId }) => mirrorNodeId)).not.toContain(4);
+      expect(brokers.at(-1)).toMatchObject({ nodeId: 4, mirrorNodeId: null, state: 'unreachable' });
+      expect(JSON.stringify(stranger.process.logged)).toContain('the cluster secret or the cluster id differs');
+    },
+  );
+
+  inCluster('serves a new topic and a new group through every broker at once, though replicas lag', async (cluster) => {
+    cluster.etcd.watchLagMs = [2000, 2000];
+    await cluster.any.topics.create(PRINCIPAL, [{ name: 't', partitions: 3 }]);
+    for (const { broker } of cluster.live) expect(broker.topics.list(PRINCIPAL)).toMatchObject([{ name: 't' }]);
+    for (const partition of [0, 1, 2]) {
+      expect(await cluster.tryProduce(cluster.locate('t', partition).leader.nodeId, 't', partition, 'a')).toBe(0);
+    }
+    for (const groupId of ['a', 'b', 'c']) {
+      const { nodeId } = await cluster.any.groups.findCoordinator(PRINCIPAL, groupId);
+      const { groups } = cluster.nodes.get(nodeId).broker;
+      expect(await groups.fetchAllOffsets(PRINCIPAL, groupId)).toEqual([]);
+    }
   });
 
   inCluster(
