@@ -191,7 +191,7 @@ export class Fleet {
   }
 
   /** The process that a connection just made to `host` has reached. */
-  witnessAt(host: string): Witness {
+  witnessAt(host: string): Run {
     return this.nodes.find(({ name }) => name === host)!.run!;
   }
 }

@@ -1,6 +1,7 @@
 /** `npm run simulate`: runs many seeds, or replays one. */
-import { InvalidArgumentError, program } from 'commander';
+import { InvalidArgumentError, Option, program } from 'commander';
 import { messageOf } from '#runtime/errors';
+import { ACTIVITIES } from './activities/table.ts';
 import { addCounts, simulate } from './simulate.ts';
 
 function wholeNumber(text: string): number {
@@ -8,11 +9,14 @@ function wholeNumber(text: string): number {
   return Number(text);
 }
 
-const { seeds, from, seed, verbose } = program
+const { seeds, from, seed, verbose, activity } = program
   .name('npm run simulate --')
   .option('--seeds <count>', 'how many seeds to run', wholeNumber, 100)
   .option('--from <seed>', 'the first of them', wholeNumber, 1)
   .option('--seed <seed>', 'run only this one', wholeNumber)
+  .addOption(
+    new Option('--activity <name>', 'the clients to add to each run').choices(['none', ...Object.keys(ACTIVITIES)]),
+  )
   .option('--verbose', 'print every fault, request and log line, with its simulated time')
   .parse()
   .opts();
@@ -23,7 +27,7 @@ let failures = 0;
 let simulatedMs = 0;
 for (let current = first; current < first + count; current++) {
   try {
-    const outcome = await simulate(current, { trace: verbose ? console.log : undefined });
+    const outcome = await simulate(current, { activity, trace: verbose ? console.log : undefined });
     addCounts(totals, outcome);
     simulatedMs += outcome.simulatedMs;
   } catch (error) {

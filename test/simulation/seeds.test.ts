@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { ACTIVITIES } from './activities/table.ts';
 import { addCounts, simulate } from './simulate.ts';
 
 const SEEDS = 250;
@@ -15,6 +16,7 @@ const MUST_HAPPEN = [
     'trims by retention',
     'log floors raised',
   ],
+  ...Object.values(ACTIVITIES).flatMap(({ mustHappen }) => mustHappen),
 ];
 
 test(`the guarantees hold under ${SEEDS} seeds`, async () => {

@@ -1,5 +1,6 @@
 /** One random run: a broker under load and faults, then healed and audited. Everything follows from the seed. */
 import { KiB } from '#runtime/sizes';
+import { ACTIVITIES } from './activities/table.ts';
 import { audit, mustProgress } from './audit.ts';
 import { calm, COMMON_FAULTS, LONE_FAULTS, type Stage } from './faults.ts';
 import { asksToAcceptLoss, Fleet, type FleetSettings, type Node, TINY_SETTINGS } from './fleet.ts';
@@ -10,6 +11,8 @@ import { World, type WorldOptions } from './world/world.ts';
 export interface SimulationOptions extends WorldOptions {
   /** The names of the faults to draw from. By default the seed chooses. */
   faults?: readonly string[];
+  /** One of `ACTIVITIES`, or `none`. By default the seed chooses. */
+  activity?: string;
   /** Changes the surroundings before the run starts, to show that the checker notices. */
   sabotage?: (fleet: Fleet) => void;
 }
@@ -83,7 +86,12 @@ export async function simulate(seed: number, options: SimulationOptions = {}): P
   const workload = new Workload(fleet);
   const stage: Stage = { fleet, workload, members: [fleet.addNode()], held: new Set() };
   // A run with a few kinds of fault repeats them, and so gets deeper than one with all kinds.
-  const faults = options.faults ?? Object.keys(ALL_FAULTS).filter((name) => name === 'power cut' || random.chance(0.4));
+  const drawn = Object.keys(ALL_FAULTS).filter((name) => name === 'power cut' || random.chance(0.4));
+  const drawnActivity = random.pick(['none', ...Object.keys(ACTIVITIES)]);
+  const activity = ACTIVITIES[options.activity ?? drawnActivity]?.create(fleet, workload);
+  fleet.history.onLoss = () => activity?.acceptLoss?.();
+  const mayLose = !activity || activity.acceptLoss !== undefined;
+  const faults = options.faults ?? drawn.filter((name) => mayLose || !(name in LONE_FAULTS));
   bucket.latencyMs = [1, random.pick([10, 50, 150])];
   network.latencyMs = [0.05, random.pick([1, 20])];
   network.highWaterBytes = random.pick([1, 64]) * KiB;
@@ -94,11 +102,13 @@ export async function simulate(seed: number, options: SimulationOptions = {}): P
   await world.run(async () => {
     void operate(stage);
     workload.start();
+    activity?.start();
     await dealFaults(stage, faults);
     world.trace('all faults have healed');
     await world.sleep(random.latency([100, 2000]));
     await mustProgress(fleet, 'finishing the requests under way', workload.stop());
     await audit(fleet);
+    await activity?.audit();
 
     world.trace('the bucket alone must now hold everything');
     const [node] = stage.members;
@@ -107,6 +117,7 @@ export async function simulate(seed: number, options: SimulationOptions = {}): P
     node.machine.wipe();
     await mustProgress(fleet, 'starting on an empty disk', node.bringUp());
     await audit(fleet);
+    await activity?.audit();
   });
   fleet.history.count('log floors raised', bucket.keys('metadata/floor/').length);
   const requests = Object.entries(bucket.counts).map(([method, count]) => [`bucket ${method}`, count]);

@@ -24,7 +24,8 @@ function planTopics(random: SeededRandom): TopicPlan[] {
 
 export class Workload {
   readonly clients: Client[] = [];
-  private stopping = false;
+  /** Once set, clients finish what they have begun and start nothing new. */
+  stopping = false;
   private readonly loops: Promise<void>[] = [];
   private readonly restMs: Range;
   private readonly valueBytes: Range;
@@ -37,7 +38,7 @@ export class Workload {
 
   start(): void {
     const { random } = this.fleet.world;
-    this.loops.push(this.administer(this.newClient('admin'), planTopics(random)));
+    this.spawn(this.administer(this.newClient('admin'), planTopics(random)));
     for (const name of ['producer1', 'producer2']) {
       const client = this.newClient(name);
       // Two producers in one process pipeline their requests on the same connections.
@@ -59,26 +60,40 @@ export class Workload {
     await Promise.all(this.loops);
   }
 
-  private newClient(name: string): Client {
+  /** The stop waits for `work`, and its failure fails the run. */
+  spawn(work: Promise<void>): void {
+    this.loops.push(work.catch((error: unknown) => this.fleet.world.scheduler.fail(error)));
+  }
+
+  /** Repeats `step`, with a short rest between, until the stop. */
+  loop(client: Client, step: () => Promise<unknown>): void {
+    const run = async (): Promise<void> => {
+      while (!this.stopping) {
+        await step();
+        await client.sleep(50);
+      }
+    };
+    this.spawn(run());
+  }
+
+  /** A client on its own machine, which the network's faults reach. */
+  newClient(name: string): Client {
     const client = new Client(this.fleet, name);
     this.clients.push(client);
     return client;
   }
 
-  private rest(client: Client): Promise<void> {
+  /** Waits as long as this run's clients do between two requests. */
+  rest(client: Client): Promise<void> {
     return client.sleep(client.random.latency(this.restMs));
   }
 
   /** Runs `session` on one partition after another. */
   private repeat(client: Client, session: (partition: PartitionModel) => Promise<void>): void {
-    const loop = async (): Promise<void> => {
-      while (!this.stopping) {
-        const partitions = client.history.livePartitions();
-        if (partitions.length > 0) await session(client.random.pick(partitions));
-        await client.sleep(50);
-      }
-    };
-    this.loops.push(loop().catch((error: unknown) => this.fleet.world.scheduler.fail(error)));
+    this.loop(client, async () => {
+      const partitions = client.history.livePartitions();
+      if (partitions.length > 0) await session(client.random.pick(partitions));
+    });
   }
 
   /** Says, at each call, whether a session of a random length takes another step. */

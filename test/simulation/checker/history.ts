@@ -54,6 +54,8 @@ export class History {
   readonly batches: SentBatch[] = [];
   /** How often each thing of note has happened. */
   readonly counts: Record<string, number> = {};
+  /** Runs when a new era starts. */
+  onLoss: () => void = () => {};
   private readonly producerIds = new Set<number>();
 
   constructor(
@@ -105,5 +107,6 @@ export class History {
     this.count('accepted losses');
     for (const topic of this.topics.values()) for (const partition of topic.partitions) partition.forgetUnflushed();
     for (const commits of this.commits.values()) commits.forgetUnflushed();
+    this.onLoss();
   }
 }

@@ -16,23 +16,33 @@ export class Admin {
 
   constructor(private readonly client: Client) {}
 
-  /** Makes the topic, or finds the one that an earlier try made. */
+  /** Makes a topic that the common clients use and the common checker follows. */
   createTopic(plan: TopicPlan): Promise<TopicModel> {
     const { client } = this;
-    const { name, partitions: numPartitions } = plan;
-    const configs = Object.entries({
+    const configs = {
       'weir.durability': plan.durability,
       'retention.bytes': plan.retentionBytes,
       'retention.ms': plan.retentionMs,
-    }).flatMap(([config, value]) => (value === undefined ? [] : [{ name: config, value: String(value) }]));
+    };
+    return client.retry(async () => {
+      const topic = client.history.sawTopic(plan, await this.createOwnTopic(plan.name, plan.partitions, configs));
+      return topic.state === 'live' ? topic : undefined;
+    });
+  }
+
+  /** Makes a topic that they leave alone, or finds the one that an earlier try made. Returns its id. */
+  createOwnTopic(name: string, numPartitions: number, settings: Record<string, unknown> = {}): Promise<string> {
+    const { client } = this;
+    const configs = Object.entries(settings).flatMap(([config, value]) =>
+      value === undefined ? [] : [{ name: config, value: String(value) }],
+    );
     return client.retry(async () => {
       const request = { topics: [{ name, numPartitions, replicationFactor: -1, configs }], timeoutMs };
       const answer = (await (await client.anyBroker())?.call(createTopicsApi, request))?.topics[0];
       const outcome = client.outcome(`creating ${name}`, answer, 'TOPIC_ALREADY_EXISTS');
       if (outcome === 'retry') return undefined;
       const found = outcome === 'NONE' ? answer : (await client.fetchMetadata())?.topics.find((t) => t.name === name);
-      const topic = found && client.history.sawTopic(plan, found.topicId);
-      return topic?.state === 'live' ? topic : undefined;
+      return found?.topicId;
     });
   }
 

@@ -1,10 +1,11 @@
+import type { Broker } from '#broker/create-broker';
 import { ErrorCode, type ErrorName } from '#protocol/generated/error-codes';
 import { findCoordinatorApi } from '#protocol/generated/find-coordinator';
 import { metadataApi, type MetadataResponse } from '#protocol/generated/metadata';
 import { sleep } from '#runtime/clock';
+import { WeirError } from '#runtime/errors';
 import { type Address, formatAddress } from '#runtime/network';
 import type { History } from '../checker/history.ts';
-import type { PartitionModel } from '../checker/partition.ts';
 import { check } from '../checker/violation.ts';
 import type { Fleet } from '../fleet.ts';
 import type { Process } from '../world/machine.ts';
@@ -36,6 +37,12 @@ const PATIENCE_MS = 3000;
 
 const never = new AbortController().signal;
 
+/** A partition, by its topic's id. */
+export interface Place {
+  readonly topic: { readonly id: string };
+  readonly index: number;
+}
+
 /** A client process: its connections, and its routing by Metadata and FindCoordinator. */
 export class Client {
   readonly history: History;
@@ -45,7 +52,7 @@ export class Client {
   private metadata: MetadataResponse | undefined;
   private readonly coordinators = new Map<string, Address>();
   /** The highest seen for each partition. Sent with fetches, it lets a replaced leader know better than to answer. */
-  readonly leaderEpochs = new Map<PartitionModel, number>();
+  readonly leaderEpochs = new Map<Place, number>();
   private failures = 0;
 
   constructor(
@@ -108,7 +115,7 @@ export class Client {
     return (this.metadata = await (await this.anyBroker())?.call(metadataApi, request));
   }
 
-  async leaderOf(partition: PartitionModel): Promise<Connection | undefined> {
+  async leaderOf(partition: Place): Promise<Connection | undefined> {
     const find = (metadata = this.metadata) =>
       metadata?.topics
         .find(({ topicId }) => topicId === partition.topic.id)
@@ -121,14 +128,40 @@ export class Client {
     return this.connect(leader);
   }
 
-  async coordinatorOf(groupId: string): Promise<Connection | undefined> {
-    let address = this.coordinators.get(groupId);
+  /** `keyType` is Kafka's: 0 for a group, 1 for a transactional id. */
+  async coordinatorOf(key: string, keyType = 0): Promise<Connection | undefined> {
+    let address = this.coordinators.get(`${keyType} ${key}`);
     if (!address) {
-      const found = await (await this.anyBroker())?.call(findCoordinatorApi, { key: groupId });
-      if (this.outcome(`finding the coordinator of ${groupId}`, found) !== 'NONE') return undefined;
-      this.coordinators.set(groupId, (address = found!));
+      const found = await (await this.anyBroker())?.call(findCoordinatorApi, { key, keyType });
+      if (this.outcome(`finding the coordinator of ${key}`, found) !== 'NONE') return undefined;
+      this.coordinators.set(`${keyType} ${key}`, (address = found!));
     }
     return this.connect(address);
+  }
+
+  /**
+   * Runs an operation that has no Kafka request in the process at the far end of `connection`, as a gateway would. The
+   * call and its answer are delayed, blocked and lost as messages are. Undefined if no answer came.
+   */
+  invoke<T>(connection: Connection, operation: (broker: Broker) => Promise<T>): Promise<T | WeirError | undefined> {
+    const { network, scheduler } = this.fleet.world;
+    const { process, serving } = connection.witness;
+    const carry = (from: Process, to: Process, arrive: () => void): void => {
+      if (from.dead || network.isBlocked(from.machine.name, to.machine.name)) return;
+      to.life.after(this.random.latency(network.latencyMs), arrive);
+    };
+    return new Promise((resolve) => {
+      const timer = this.process.life.after(PATIENCE_MS, () => resolve(undefined));
+      const answer = (result: T | WeirError): void =>
+        carry(process, this.process, () => {
+          timer.cancel();
+          resolve(result);
+        });
+      const refuse = (error: unknown): void =>
+        error instanceof WeirError && error.kind !== 'bug' ? answer(error) : scheduler.fail(error);
+      if (serving)
+        carry(this.process, process, () => void (async () => operation(serving.broker))().then(answer, refuse));
+    });
   }
 
   private async connect({ host, port }: Address): Promise<Connection | undefined> {

@@ -2,10 +2,10 @@ import type { Api, Outgoing } from '#protocol/api';
 import { decodeResponse, encodeRequest } from '#protocol/messages';
 import type { Clock } from '#runtime/clock';
 import type { Socket } from '#runtime/network';
-import type { Witness } from '../checker/history.ts';
 import { check } from '../checker/violation.ts';
+import type { Run } from '../fleet.ts';
 
-/** The version that simulated clients use, by API: ones that name topics by id where Kafka has them. */
+/** The version that simulated clients use, by API: ones that name topics by id where Kafka has them. Else the newest. */
 const VERSIONS: Record<string, number> = {
   Produce: 13,
   Fetch: 13,
@@ -31,16 +31,20 @@ export class Connection {
   constructor(
     private readonly clock: Clock,
     private readonly socket: Socket,
-    readonly witness: Witness,
+    readonly witness: Run,
     private readonly timeoutMs: number,
   ) {
     socket.start({ data: (chunk) => this.receive(chunk), drain() {}, close: () => this.close() });
   }
 
   /** Undefined if no answer came. */
-  call<Request, Response>(api: Api<Request, Response>, request: Outgoing<Request>): Promise<Response | undefined> {
+  call<Request, Response>(
+    api: Api<Request, Response>,
+    request: Outgoing<Request>,
+    version = VERSIONS[api.name] ?? api.maxVersion,
+  ): Promise<Response | undefined> {
     if (this.closed) return Promise.resolve(undefined);
-    const header = { version: VERSIONS[api.name], correlationId: this.nextCorrelationId++, clientId: 'simulated' };
+    const header = { version, correlationId: this.nextCorrelationId++, clientId: 'simulated' };
     this.socket.write(encodeRequest(api, header, request));
     const timer = this.clock.after(this.timeoutMs, () => this.close());
     return new Promise((resolve) =>

@@ -1,0 +1,6 @@
+import type { ActivityKind } from './activity.ts';
+
+/** A seed adds at most one of these to the producers, consumers and committers that every run has. */
+export const ACTIVITIES: Record<string, ActivityKind> = {
+  // One line for each, in alphabetical order.
+};
