@@ -1,17 +1,30 @@
 /** The waiting half of a fetch: until enough bytes are safe, something goes wrong, or the time is up. */
 import type { Clock } from '#runtime/clock';
 import type { Shard } from '../streams/types.ts';
+import type { CommittedLog } from './committed-log.ts';
 
 /** One partition of a fetch, on the shard that served it when the fetch looked. */
 export interface Position {
   readonly shard: Shard;
   readonly offset: number;
   readonly maxBytes: number;
+  /** Present if the fetch sees only what is committed. */
+  readonly committed: CommittedLog | undefined;
+}
+
+/** The end of what the fetch may see. */
+export function visibleEnd({ shard, committed }: Position): number {
+  return committed ? committed.stableOffset : shard.log.safeOffset;
 }
 
 /** What a partition adds towards a fetch's minimum. */
-export function readyBytes({ shard: { log }, offset, maxBytes }: Position): number {
-  return offset < log.safeOffset ? Math.max(1, Math.min(log.bytesAfter(offset), maxBytes)) : 0;
+export function readyBytes(position: Position): number {
+  const { shard, offset, maxBytes } = position;
+  const { log } = shard;
+  const endOffset = visibleEnd(position);
+  if (offset >= endOffset) return 0;
+  const hiddenBytes = endOffset < log.safeOffset ? log.bytesAfter(endOffset) : 0;
+  return Math.max(1, Math.min(log.bytesAfter(offset) - hiddenBytes, maxBytes));
 }
 
 export class FetchWaits {

@@ -12,6 +12,8 @@ export const MAX_PRODUCERS_PER_PARTITION = 20_000;
 export const PRODUCER_EXPIRY_MS = 24 * 60 * 60 * 1000;
 /** A full partition forgets producers that have been idle this long: five times the Java client's retry period. */
 export const CROWDED_PRODUCER_EXPIRY_MS = 10 * 60 * 1000;
+/** A partition that holds this many admits no new transaction until retention or compaction has dropped some. */
+export const MAX_ABORTED_PER_PARTITION = 1_000_000;
 
 export const MAX_FETCH_BYTES = 32 * MiB;
 export const MAX_FETCH_WAIT_MS = 10 * 60 * 1000;

@@ -17,6 +17,8 @@ const SEARCHES_AT_ONCE = 16;
 export interface OffsetQuery extends LedPartitionRef {
   /** A number is a time: it asks for the first record at or after it. */
   readonly at: 'earliest' | 'latest' | 'max-timestamp' | 'nothing' | number;
+  /** `committed` finds nothing above the stable offset, which is then the latest. `uncommitted` by default. */
+  readonly isolation?: 'uncommitted' | 'committed';
 }
 
 /** Each field is -1 where there is no such thing. */
@@ -95,8 +97,18 @@ export class Offsets {
 
   private async find(query: OffsetQuery, signal: AbortSignal): Promise<FoundOffset> {
     const shard = requireShard(this.context, query);
+    const { at, isolation } = query;
+    if (isolation !== 'committed' || at === 'earliest' || at === 'nothing') return this.findSafe(shard, at, signal);
+    const opening = this.partitions.open(shard.id).catch((error: unknown) => Promise.reject(asReadFailure(error)));
+    const partition = await abortable(opening, signal);
+    const found = await this.findSafe(partition.shard, at, signal);
+    const { stableOffset } = partition.committed;
+    if (at === 'latest') return { ...found, offset: stableOffset };
+    return found.offset < stableOffset ? found : NOT_FOUND;
+  }
+
+  private async findSafe(shard: Shard, at: OffsetQuery['at'], signal: AbortSignal): Promise<FoundOffset> {
     const { log, epoch } = shard;
-    const { at } = query;
     if (at === 'nothing') return NOT_FOUND;
     if (at === 'earliest' || at === 'latest') {
       return {

@@ -4,21 +4,28 @@
  * - `producers` reflects exactly the batches below `log.nextOffset`.
  * - The stored checkpoint is as of a safe offset, and the log is trimmed only up to a committed checkpoint. So the
  *   checkpoint and the batches after it always rebuild `producers`.
+ * - A transaction opens only with a number from its coordinator that no marker here has reached. So its marker is still
+ *   to come, and it cannot hang.
  */
 import {
   baseSequenceOf,
   batchSizeBytes,
   endOffsetOf,
+  isTransactional,
+  producerEpochOf,
   producerIdOf,
   setBaseOffset,
   setLeaderEpoch,
 } from '#protocol/batch-header';
-import { corrupt, invalid } from '#runtime/errors';
+import { type Marker, buildMarker } from '#protocol/markers';
+import { corrupt, invalid, retriable } from '#runtime/errors';
 import { MiB } from '#runtime/sizes';
 import type { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
 import type { BrokerContext } from '../context.ts';
 import type { JournalSection, Shard, Tenant } from '../streams/types.ts';
+import { CommittedLog } from './committed-log.ts';
+import { MAX_ABORTED_PER_PARTITION } from './limits.ts';
 import { notLeader } from './lookup.ts';
 import { ProducerCheckpoint, takeSnapshot } from './producer-checkpoint.ts';
 import type { ProducerState } from './producer-state.ts';
@@ -39,7 +46,8 @@ export interface Attachment {
   handOver?(): Promise<void>;
 }
 
-export type AttachmentFactory<T extends Attachment = Attachment> = (shard: Shard) => T;
+/** `committed` answers from `start` on. */
+export type AttachmentFactory<T extends Attachment = Attachment> = (shard: Shard, committed: CommittedLog) => T;
 
 export class Partition implements Tenant {
   private handingOver = false;
@@ -53,10 +61,11 @@ export class Partition implements Tenant {
     private readonly context: BrokerContext,
     private readonly tasks: Tasks,
     readonly shard: Shard,
+    readonly committed: CommittedLog,
     private readonly checkpoint: ProducerCheckpoint,
     readonly attachments: ReadonlyMap<AttachmentFactory, Attachment>,
   ) {
-    this.producers = checkpoint.restore();
+    this.producers = checkpoint.restore(committed);
   }
 
   static async open(
@@ -66,9 +75,14 @@ export class Partition implements Tenant {
     factories: readonly AttachmentFactory[],
   ): Promise<Partition> {
     const checkpoint = new ProducerCheckpoint();
-    const attachments = new Map(factories.map((create) => [create, create(shard)]));
-    await shard.journal.open([checkpoint, ...[...attachments.values()].map(({ section }) => section)]);
-    const partition = new Partition(context, tasks, shard, checkpoint, attachments);
+    const committed = new CommittedLog(shard.log);
+    const attachments = new Map(factories.map((create) => [create, create(shard, committed)]));
+    await shard.journal.open([
+      checkpoint,
+      committed.aborted,
+      ...[...attachments.values()].map(({ section }) => section),
+    ]);
+    const partition = new Partition(context, tasks, shard, committed, checkpoint, attachments);
     await partition.replay();
     for (const attachment of attachments.values()) await attachment.start?.();
     return partition;
@@ -76,17 +90,73 @@ export class Partition implements Tenant {
 
   /**
    * Gives a validated batch, which is no retry, its offsets and appends it. Returns its base offset. If it throws,
-   * nothing was written. The WAL has room.
+   * nothing was written. The WAL has room. A batch that opens a transaction comes with that transaction's number.
    */
-  append(batch: Buffer, nowMs: number): number {
+  append(batch: Buffer, nowMs: number, admittedNumber = 0): number {
     if (this.handingOver) throw notLeader();
     this.producers.check(batch, nowMs);
-    const { log, epoch } = this.shard;
-    const baseOffset = log.nextOffset;
+    const opens = this.opensTransaction(batch);
+    if (opens) this.checkAdmission(producerIdOf(batch), admittedNumber);
     // A log that never held a record has forgotten no producer, so an earlier batch is missing (KAFKA-15591).
-    if (baseOffset === 0 && producerIdOf(batch) >= 0 && baseSequenceOf(batch) !== 0) {
+    if (this.shard.log.nextOffset === 0 && producerIdOf(batch) >= 0 && baseSequenceOf(batch) !== 0) {
       throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', 'The first batch of a new partition must have sequence 0');
     }
+    const baseOffset = this.write(batch, nowMs);
+    if (opens) this.producers.get(producerIdOf(batch))!.open!.number = admittedNumber;
+    return baseOffset;
+  }
+
+  /** Whether the batch is transactional, and its producer has no transaction open here at its epoch. */
+  opensTransaction(batch: Buffer): boolean {
+    if (!isTransactional(batch)) return false;
+    const producer = this.producers.get(producerIdOf(batch));
+    return !producer?.open || producer.epoch !== producerEpochOf(batch);
+  }
+
+  /** Ends a transaction here, unless the marker is stale or a repeat. Either way it stands once the log is safe. */
+  appendMarker(marker: Marker, nowMs: number): void {
+    if (this.handingOver) throw notLeader();
+    const producer = this.producers.get(marker.producerId);
+    const isStale =
+      producer &&
+      (marker.number <= producer.endedNumber ||
+        marker.number < (producer.open?.number ?? 0) ||
+        marker.producerEpoch < producer.epoch ||
+        marker.coordinatorEpoch < producer.coordinatorEpoch);
+    if (isStale) return;
+    this.write(buildMarker(marker, nowMs), nowMs);
+    this.committed.unstable.release(this.shard.log.safeOffset);
+  }
+
+  /**
+   * Durably forgets the aborted transactions whose markers are below `offset`. Their batches must be gone already, and
+   * their markers may go only afterwards: a consumer that is told of an abort discards until it meets the marker.
+   */
+  async forgetAborted(offset: number): Promise<void> {
+    const { journal } = this.shard;
+    const room = this.context.shards.room('reserved', ROOM_WAIT_MS);
+    if (room) await room;
+    this.committed.aborted.forgetBelow(offset);
+    this.committed.aborted.storeForgetting(journal);
+    await journal.whenCommitted();
+  }
+
+  private checkAdmission(producerId: number, number: number): void {
+    const producer = this.producers.get(producerId);
+    if (number <= (producer?.endedNumber ?? 0)) {
+      throw invalid('INVALID_TXN_STATE', `The batch of producer ${producerId} belongs to no open transaction`);
+    }
+    if (producer?.open) {
+      throw invalid('INVALID_TXN_STATE', `Producer ${producerId} has an open transaction from epoch ${producer.epoch}`);
+    }
+    if (this.committed.aborted.size < MAX_ABORTED_PER_PARTITION) return;
+    const message = `The partition holds ${MAX_ABORTED_PER_PARTITION} aborted transactions, which is the limit`;
+    throw retriable('NOT_ENOUGH_REPLICAS', message);
+  }
+
+  private write(batch: Buffer, nowMs: number): number {
+    const { log, epoch } = this.shard;
+    const baseOffset = log.nextOffset;
     setBaseOffset(batch, 0, baseOffset);
     setLeaderEpoch(batch, 0, epoch);
     log.append(batch);
@@ -105,6 +175,7 @@ export class Partition implements Tenant {
       this.committedCheckpointOffset = Math.max(this.committedCheckpointOffset, checkpointOffset);
     }
     await this.shard.log.trim(offset);
+    this.committed.aborted.forgetBelow(this.shard.log.startOffset);
   }
 
   /** One round of periodic work. It costs an idle partition two comparisons. */
@@ -139,6 +210,7 @@ export class Partition implements Tenant {
       }
       this.bytesSinceCheckpoint += bytes.length;
     }
+    this.committed.aborted.forgetBelow(log.startOffset);
   }
 
   private checkpointSoon(): void {
@@ -167,6 +239,7 @@ export class Partition implements Tenant {
     await log.whenSafe(snapshot.offset);
     const room = this.context.shards.room('reserved', ROOM_WAIT_MS);
     if (room) await room;
+    this.committed.aborted.storeBelow(journal, snapshot.offset);
     this.checkpoint.store(journal, snapshot);
   }
 }

@@ -2,7 +2,8 @@
  * The write path.
  *
  * - Writes reach a partition in the order of the calls. A write that cannot be appended in the turn of its call joins
- *   that partition's lane, and while there is a lane every later write joins it too.
+ *   that partition's lane, and while there is a lane every later write joins it too. A transactional producer has a
+ *   lane of its own, so that nobody else waits for its coordinator.
  * - A write is answered once. One that was refused as `invalid` or `retriable` is never appended afterwards, and one
  *   that was appended fails only as `unknown-outcome`.
  */
@@ -10,6 +11,7 @@ import {
   NO_TIMESTAMP,
   isTransactional,
   lastOffsetDeltaOf,
+  producerEpochOf,
   producerIdOf,
   recordCountOf,
   setLogAppendTime,
@@ -41,7 +43,21 @@ export interface ProduceRequest {
   timeoutMs: number;
   /** `appended` answers before the writes are safe, and so promises nothing. */
   answerWhen: 'safe' | 'appended';
+  /** Needed for transactional batches. */
+  transaction?: TransactionRef;
 }
+
+export interface TransactionRef {
+  readonly transactionalId: string;
+  /** Whether a write adds its partition to the transaction (KIP-890), or the producer must have added it. */
+  readonly joining: 'implicit' | 'explicit';
+}
+
+/** Asks the coordinator whether a producer may write to a shard, and gives the number of its transaction. */
+export type Admit = (
+  request: TransactionRef & { producerId: number; producerEpoch: number; shardId: number },
+  signal: AbortSignal,
+) => Promise<number>;
 
 export interface Appended {
   baseOffset: number;
@@ -81,10 +97,15 @@ function inDoubt(message: string, cause?: unknown): WeirError {
   return new WeirError('unknown-outcome', message, { code: 'REQUEST_TIMED_OUT', cause });
 }
 
+function laneKey(shardId: number, batch: Buffer): number | string {
+  return isTransactional(batch) ? `${shardId} ${producerIdOf(batch)}` : shardId;
+}
+
 export class Producing {
+  admit: Admit | undefined;
   private readonly clock: Clock;
   private readonly calls = new Set<Call>();
-  private readonly lanes = new Map<number, Set<Waiting>>();
+  private readonly lanes = new Map<number | string, Set<Waiting>>();
   private readonly refused = new RefusedSequences();
   private readonly ackSeconds: Histogram;
   /** One timer watches the deadlines of all calls. */
@@ -151,8 +172,10 @@ export class Producing {
     const shardId = requireShardId(topic, write.partition);
     const settings = settingsOf(topic);
     const validation = this.validate(write.batch, settings, nowMs);
-    const partition = validation || this.lanes.has(shardId) ? undefined : this.partitions.peek(shardId);
-    if (!partition) return this.enqueue(shardId, { call, index, settings, validation });
+    const partition =
+      validation || this.lanes.has(laneKey(shardId, write.batch)) ? undefined : this.partitions.peek(shardId);
+    if (!partition || partition.opensTransaction(write.batch))
+      return this.enqueue(shardId, { call, index, settings, validation });
     if (this.answerRetry(call, index, partition, settings)) return;
     const room = this.context.shards.room('records', call.deadlineMs - call.startedMs);
     if (room) this.enqueue(shardId, { call, index, settings, validation, room });
@@ -171,14 +194,15 @@ export class Producing {
   }
 
   private enqueue(shardId: number, write: Omit<Waiting, 'lane'>): void {
-    const lane = this.lanes.get(shardId) ?? new Set();
+    const key = laneKey(shardId, write.call.request.writes[write.index]!.batch);
+    const lane = this.lanes.get(key) ?? new Set();
     const waiting = { ...write, lane };
     lane.add(waiting);
     write.call.stages[write.index] = waiting;
     // The failure is met again when the write's turn comes, if it does.
     if (write.validation) write.validation.catch(() => undefined);
-    if (this.lanes.has(shardId)) return;
-    this.lanes.set(shardId, lane);
+    if (this.lanes.has(key)) return;
+    this.lanes.set(key, lane);
     this.tasks.spawn('appending', async (signal) => {
       for (const next of lane) {
         try {
@@ -187,7 +211,7 @@ export class Producing {
           this.fail(next.call, next.index, error);
         }
       }
-      this.lanes.delete(shardId);
+      this.lanes.delete(key);
     });
   }
 
@@ -196,6 +220,8 @@ export class Producing {
     if (validation) await validation;
     const partition = this.partitions.peek(shardId) ?? (await abortable(this.partitions.open(shardId), signal));
     if (!lane.has(waiting) || this.answerRetry(call, index, partition, settings)) return;
+    const { batch } = call.request.writes[index]!;
+    const number = partition.opensTransaction(batch) ? await this.seekAdmission(call, partition, batch, signal) : 0;
     const leftMs = Math.max(1, call.deadlineMs - this.clock.monotonicMs());
     const room = waiting.room ?? this.context.shards.room('records', leftMs);
     try {
@@ -206,7 +232,20 @@ export class Producing {
     }
     if (!lane.has(waiting)) return;
     partition.shard.signal.throwIfAborted();
-    this.append(call, index, partition, settings, this.clock.nowMs());
+    this.append(call, index, partition, settings, this.clock.nowMs(), number);
+  }
+
+  private seekAdmission(call: Call, partition: Partition, batch: Buffer, signal: AbortSignal): Promise<number> {
+    const { transaction } = call.request;
+    const producerId = producerIdOf(batch);
+    const producerEpoch = producerEpochOf(batch);
+    if (!transaction || !this.admit) {
+      throw invalid('TRANSACTIONAL_ID_AUTHORIZATION_FAILED', 'A transactional batch needs a transactional id');
+    }
+    if (producerEpoch < (partition.producers.get(producerId)?.epoch ?? 0)) {
+      throw invalid('INVALID_PRODUCER_EPOCH', `Epoch ${producerEpoch} of producer ${producerId} is over`);
+    }
+    return this.admit({ ...transaction, producerId, producerEpoch, shardId: partition.shard.id }, signal);
   }
 
   /** A retry takes no room. It gets the original's offset, once the original is safe. */
@@ -218,15 +257,21 @@ export class Producing {
     return true;
   }
 
-  private append(call: Call, index: number, partition: Partition, settings: TopicSettings, nowMs: number): void {
+  private append(
+    call: Call,
+    index: number,
+    partition: Partition,
+    settings: TopicSettings,
+    nowMs: number,
+    admittedNumber = 0,
+  ): void {
     const write = call.request.writes[index]!;
     const { batch } = write;
-    if (isTransactional(batch)) throw invalid('INVALID_TXN_STATE', 'The batch belongs to no open transaction');
     const producerId = producerIdOf(batch);
     if (producerId >= 0 && !partition.producers.knows(producerId)) this.refused.check(write, batch, nowMs);
     const appendTimeMs = settings.timestampType === 'LogAppendTime' ? Math.floor(nowMs) : NO_TIMESTAMP;
     if (appendTimeMs !== NO_TIMESTAMP) setLogAppendTime(batch, 0, appendTimeMs);
-    const baseOffset = partition.append(batch, nowMs);
+    const baseOffset = partition.append(batch, nowMs, admittedNumber);
     this.recordsIn += recordCountOf(batch);
     this.bytesIn += batch.length;
     this.answerAppended(call, index, partition, baseOffset, appendTimeMs);

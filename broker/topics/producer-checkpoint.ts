@@ -7,7 +7,7 @@
 import { Reader } from '#protocol/reader';
 import { corrupt } from '#runtime/errors';
 import { type Journal, type JournalSection, SECTIONS } from '../streams/types.ts';
-import { ProducerState } from './producer-state.ts';
+import { ProducerState, type TransactionIndex } from './producer-state.ts';
 
 const VERSION = 1;
 const PRODUCERS_PER_CHUNK = 2000;
@@ -57,9 +57,10 @@ export class ProducerCheckpoint implements JournalSection {
     return this.stored.entries;
   }
 
-  restore(): ProducerState {
-    const state = new ProducerState();
+  restore(transactions?: TransactionIndex): ProducerState {
+    const state = new ProducerState(transactions);
     for (const entry of this.stored.entries) state.load(openEntry(entry).reader);
+    state.finishLoading();
     return state;
   }
 

@@ -1,21 +1,27 @@
 /**
- * What one partition knows of its idempotent producers. Pure.
+ * What one partition knows of its idempotent and transactional producers. Pure.
  *
  * - It is a function of the partition's batches: `record` sees each once, in order, whether live or replayed.
- * - A producer's remembered batches are of its present epoch, oldest first, and there is at least one.
+ * - A producer's remembered batches are of its present epoch, oldest first. A marker may start an epoch without any.
+ * - A producer with an open transaction is never forgotten.
  */
 import {
   baseOffsetOf,
   baseSequenceOf,
+  isControl,
+  isTransactional,
   lastSequenceOf,
   maxTimestampOf,
   producerEpochOf,
   producerIdOf,
 } from '#protocol/batch-header';
+import { type Marker, readMarker } from '#protocol/markers';
 import type { Reader } from '#protocol/reader';
 import { Writer } from '#protocol/writer';
 import { invalid, retriable } from '#runtime/errors';
+import { AbortedRanges } from './aborted-ranges.ts';
 import { CROWDED_PRODUCER_EXPIRY_MS, MAX_PRODUCERS_PER_PARTITION, PRODUCER_EXPIRY_MS } from './limits.ts';
+import { type OpenTransaction, UnstableTransactions } from './unstable-transactions.ts';
 
 /** Clients keep at most this many requests in flight to a partition, so they retry no older batch. */
 const REMEMBERED_BATCHES = 5;
@@ -28,18 +34,36 @@ export interface RememberedBatch {
   maxTimestamp: number;
 }
 
-interface Producer {
+/** Where the partition's transactions are indexed for its readers. */
+export interface TransactionIndex {
+  readonly unstable: UnstableTransactions;
+  readonly aborted: AbortedRanges;
+}
+
+export interface Producer {
   epoch: number;
   /** By the broker's clock: a record's own time says nothing of when it was sent. */
   lastSeenMs: number;
   batches: RememberedBatch[];
+  open: OpenTransaction | undefined;
+  /** Both from its newest marker: -1 and 0 without one. */
+  coordinatorEpoch: number;
+  endedNumber: number;
 }
 
-function writeProducer(writer: Writer, [id, { epoch, lastSeenMs, batches }]: [number, Producer]): void {
+function nextSequence({ batches }: Producer): number {
+  return batches.length === 0 ? 0 : (batches[batches.length - 1]!.lastSequence + 1) & MAX_SEQUENCE;
+}
+
+function writeProducer(writer: Writer, [id, producer]: [number, Producer]): void {
+  const { epoch, lastSeenMs, batches, open, coordinatorEpoch, endedNumber } = producer;
   writer.int64(id).int16(epoch).int64(Math.floor(lastSeenMs));
   writer.compactArray(batches, (_, batch) =>
     writer.int32(batch.firstSequence).int32(batch.lastSequence).int64(batch.baseOffset).int64(batch.maxTimestamp),
   );
+  writer.bool(open !== undefined);
+  if (open) writer.int64(open.firstOffset).int64(open.number);
+  writer.varint(coordinatorEpoch).varlong(endedNumber);
 }
 
 function readBatch(reader: Reader): RememberedBatch {
@@ -54,7 +78,14 @@ function readBatch(reader: Reader): RememberedBatch {
 function readProducer(reader: Reader): [number, Producer] {
   return [
     reader.int64(),
-    { epoch: reader.int16(), lastSeenMs: reader.int64(), batches: reader.compactArray(readBatch) },
+    {
+      epoch: reader.int16(),
+      lastSeenMs: reader.int64(),
+      batches: reader.compactArray(readBatch),
+      open: reader.bool() ? { firstOffset: reader.int64(), number: reader.int64() } : undefined,
+      coordinatorEpoch: reader.varint(),
+      endedNumber: reader.varlong(),
+    },
   ];
 }
 
@@ -63,12 +94,27 @@ export class ProducerState {
   /** No producer was last seen before this, so most calls of `expire` look at none. */
   private oldestSeenMs = Infinity;
 
+  constructor(
+    private readonly transactions: TransactionIndex = {
+      unstable: new UnstableTransactions(),
+      aborted: new AbortedRanges(),
+    },
+  ) {}
+
   get size(): number {
     return this.producers.size;
   }
 
   knows(producerId: number): boolean {
     return this.producers.has(producerId);
+  }
+
+  get(producerId: number): Readonly<Producer> | undefined {
+    return this.producers.get(producerId);
+  }
+
+  entries(): Iterable<[number, Readonly<Producer>]> {
+    return this.producers;
   }
 
   /** The batch that `batch` is a retry of, if any. */
@@ -92,10 +138,13 @@ export class ProducerState {
     if (epoch < producer.epoch) {
       throw invalid('INVALID_PRODUCER_EPOCH', `Producer ${id} is at epoch ${producer.epoch}, not ${epoch}`);
     }
-    const expected = epoch > producer.epoch ? 0 : (producer.batches.at(-1)!.lastSequence + 1) & MAX_SEQUENCE;
+    const expected = epoch > producer.epoch ? 0 : nextSequence(producer);
     const sequence = baseSequenceOf(batch);
     if (sequence !== expected) {
       throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', `Producer ${id} sent sequence ${sequence}; ${expected} is next`);
+    }
+    if (producer.open && !isTransactional(batch)) {
+      throw invalid('INVALID_TXN_STATE', `Producer ${id} has an open transaction, and the batch is outside it`);
     }
   }
 
@@ -103,21 +152,20 @@ export class ProducerState {
   record(bytes: Buffer, at: number, nowMs: number): void {
     const id = producerIdOf(bytes, at);
     if (id < 0) return;
-    const epoch = producerEpochOf(bytes, at);
-    const firstSequence = baseSequenceOf(bytes, at);
-    let producer = this.producers.get(id);
-    // A jump in the sequence means that the producer had been forgotten when this batch was first appended.
-    if (producer?.epoch !== epoch || firstSequence !== ((producer.batches.at(-1)!.lastSequence + 1) & MAX_SEQUENCE)) {
-      producer = { epoch, lastSeenMs: nowMs, batches: [] };
-      this.producers.set(id, producer);
+    const producer = this.touch(id, producerEpochOf(bytes, at), nowMs);
+    const baseOffset = baseOffsetOf(bytes, at);
+    if (isTransactional(bytes, at)) {
+      if (isControl(bytes, at)) return this.recordMarker(producer, readMarker(bytes, at), baseOffset);
+      if (!producer.open) this.transactions.unstable.open((producer.open = { firstOffset: baseOffset, number: 0 }));
     }
-    producer.lastSeenMs = nowMs;
-    if (nowMs < this.oldestSeenMs) this.oldestSeenMs = nowMs;
+    const firstSequence = baseSequenceOf(bytes, at);
+    // A jump in the sequence means that the producer had been forgotten when this batch was first appended.
+    if (firstSequence !== nextSequence(producer)) producer.batches = [];
     if (producer.batches.length === REMEMBERED_BATCHES) producer.batches.shift();
     producer.batches.push({
       firstSequence,
       lastSequence: lastSequenceOf(bytes, at),
-      baseOffset: baseOffsetOf(bytes, at),
+      baseOffset,
       maxTimestamp: maxTimestampOf(bytes, at),
     });
   }
@@ -139,10 +187,43 @@ export class ProducerState {
   /** Adds the producers of one chunk. */
   load(reader: Reader): void {
     for (const [id, producer] of reader.compactArray(readProducer)) {
-      if (producer.batches.length === 0) throw reader.malformed('a producer has no batch');
       this.producers.set(id, producer);
       this.oldestSeenMs = Math.min(this.oldestSeenMs, producer.lastSeenMs);
     }
+  }
+
+  /** Call it after the last `load`. */
+  finishLoading(): void {
+    const open = [...this.producers.values()].flatMap((producer) => producer.open ?? []);
+    open.sort((a, b) => a.firstOffset - b.firstOffset);
+    for (const transaction of open) this.transactions.unstable.open(transaction);
+  }
+
+  private touch(id: number, epoch: number, nowMs: number): Producer {
+    let producer = this.producers.get(id);
+    if (!producer) {
+      producer = { epoch, lastSeenMs: nowMs, batches: [], open: undefined, coordinatorEpoch: -1, endedNumber: 0 };
+      this.producers.set(id, producer);
+    } else if (producer.epoch !== epoch) {
+      producer.epoch = epoch;
+      producer.batches = [];
+    }
+    producer.lastSeenMs = nowMs;
+    if (nowMs < this.oldestSeenMs) this.oldestSeenMs = nowMs;
+    return producer;
+  }
+
+  private recordMarker(producer: Producer, marker: Marker | undefined, markerOffset: number): void {
+    if (!marker) return;
+    const { open } = producer;
+    producer.open = undefined;
+    producer.coordinatorEpoch = marker.coordinatorEpoch;
+    producer.endedNumber = marker.number;
+    if (!open) return;
+    const { unstable, aborted } = this.transactions;
+    unstable.end(open, markerOffset);
+    if (marker.verdict === 'commit') return;
+    aborted.add({ producerId: marker.producerId, firstOffset: open.firstOffset, markerOffset });
   }
 
   private makeRoom(nowMs: number): void {
@@ -156,7 +237,8 @@ export class ProducerState {
   private forgetSeenBefore(cutoffMs: number): void {
     if (this.oldestSeenMs >= cutoffMs) return;
     this.oldestSeenMs = Infinity;
-    for (const [id, { lastSeenMs }] of this.producers) {
+    for (const [id, { lastSeenMs, open }] of this.producers) {
+      if (open) continue;
       if (lastSeenMs < cutoffMs) this.producers.delete(id);
       else this.oldestSeenMs = Math.min(this.oldestSeenMs, lastSeenMs);
     }

@@ -17,7 +17,7 @@ import { type LedPartitionRef, type PartitionRef, type TopicRef, findTopic } fro
 import { type EpochEnd, type FoundOffset, type OffsetQuery, Offsets, type RecordDeletion } from './offsets.ts';
 import { type Outcome, attempt } from './outcome.ts';
 import { type Attachment, type AttachmentFactory, Partition } from './partition.ts';
-import { type Appended, type ProduceRequest, Producing } from './produce.ts';
+import { type Admit, type Appended, type ProduceRequest, Producing } from './produce.ts';
 import { ProducerIds } from './producer-ids.ts';
 import { Retention } from './retention.ts';
 import { describeTopicConfigs } from './topic-configs.ts';
@@ -59,7 +59,7 @@ export class Topics {
     this.catalog = new Catalog(context, tasks.signal, this.admin);
     this.producerIds = new ProducerIds(context, tasks.signal);
     this.producing = new Producing(context, tasks, this.partitions);
-    this.fetching = new Fetching(context);
+    this.fetching = new Fetching(context, this.partitions);
     this.offsets = new Offsets(context, tasks.signal, this.partitions);
 
     const retention = new Retention(context, this.partitions);
@@ -86,6 +86,16 @@ export class Topics {
     this.factories.push(create);
     return async (shardId) =>
       present((await this.partitions.open(shardId)).attachments.get(create), 'an attachment') as T;
+  }
+
+  /** The partition on a shard that this broker serves, for the broker's other features. */
+  openPartition(shardId: number): Promise<Partition> {
+    return this.partitions.open(shardId);
+  }
+
+  /** Says who admits a transaction to a partition. Call it while the broker is being assembled. */
+  admitTransactionsBy(admit: Admit): void {
+    this.producing.admit = admit;
   }
 
   describeCluster(_principal: Principal): ClusterDescription {

@@ -27,9 +27,9 @@ export const fetch = defineHandler({
       }));
     });
     const { minBytes, maxBytes, maxWaitMs } = request;
-    const outcomes = await broker.topics.fetch(principal, { reads, minBytes, maxBytes, maxWaitMs, signal });
+    const isolation = request.isolationLevel === READ_COMMITTED ? 'committed' : 'uncommitted';
+    const outcomes = await broker.topics.fetch(principal, { reads, minBytes, maxBytes, maxWaitMs, isolation, signal });
 
-    const abortedTransactions = request.isolationLevel === READ_COMMITTED ? [] : null;
     const hints = new LeaderHints(context);
     let next = 0;
     const responses = request.topics.map(({ topic, topicId, partitions }) => ({
@@ -39,13 +39,13 @@ export const fetch = defineHandler({
         const read = reads[next]!;
         const outcome = outcomes[next++]!;
         if (!(outcome instanceof WeirError)) {
-          const { batches, startOffset, endOffset } = outcome;
+          const { batches, startOffset, endOffset, stableOffset, aborted = [] } = outcome;
           return {
             partitionIndex,
             highWatermark: endOffset,
-            lastStableOffset: endOffset,
+            lastStableOffset: stableOffset,
             logStartOffset: startOffset,
-            abortedTransactions,
+            abortedTransactions: isolation === 'committed' ? aborted : null,
             records: batches,
           };
         }

@@ -13,17 +13,20 @@ const SPECIAL_TIMES = new Map<number, OffsetQuery['at']>([
   [-5, 'nothing'],
   [-6, 'nothing'],
 ]);
+const READ_COMMITTED = 1;
 
 export const listOffsets = defineHandler({
   api: listOffsetsApi,
   versions: [0, 11],
   async handle(request, { broker, principal, errorOf }) {
+    const isolation: OffsetQuery['isolation'] = request.isolationLevel === READ_COMMITTED ? 'committed' : 'uncommitted';
     const queries = request.topics.flatMap(({ name, partitions }) =>
       partitions.map(({ partitionIndex, currentLeaderEpoch, timestamp }) => ({
         topic: name,
         partition: partitionIndex,
         leaderEpoch: currentLeaderEpoch,
         at: SPECIAL_TIMES.get(timestamp) ?? timestamp,
+        isolation,
       })),
     );
     const outcomes = await broker.topics.listOffsets(principal, queries, { timeoutMs: request.timeoutMs });

@@ -156,7 +156,7 @@ describe('producing', () => {
         'CORRUPT_MESSAGE',
         'MESSAGE_TOO_LARGE',
         'INVALID_TIMESTAMP',
-        'INVALID_TXN_STATE',
+        'TRANSACTIONAL_ID_AUTHORIZATION_FAILED',
         'INVALID_RECORD',
         undefined,
       ]);
