@@ -1,4 +1,5 @@
 import { Command } from 'commander';
+import { addClusterCommand } from './cluster/command.ts';
 import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
 import { addMetadataCommand } from './metadata.ts';
@@ -17,6 +18,7 @@ const program = new Command('weir')
 
 addServeCommand(program);
 addDevCommand(program);
+addClusterCommand(program);
 addMetadataCommand(program);
 
 program.parseAsync().catch(exitWith);

@@ -72,20 +72,26 @@ export class StatusReporter {
     const { view } = metadata;
     const unserved = new Map<number, Set<number>>();
     const live = [...view.incarnations.all()].filter((row) => row.state === 'live');
-    const [bucketProblem] = await Promise.all([
-      this.problemOf((signal) => probeBucket(store, signal)),
+    const isClustered = live.some((row) => row.mode === 'cluster');
+    const [bucketProblem, logProblem] = await Promise.all([
+      this.problemOf('the bucket', (signal) => probeBucket(store, signal)),
+      // An etcd that has lost its data grants leases all the same. Only reading the log tells.
+      isClustered ? this.problemOf('etcd', (signal) => metadata.catchUp(signal)) : null,
       ...live.map((row) =>
-        this.problemOf(async (signal) => unserved.set(row.id, new Set(await calls.call(row, UNSERVED, null, signal)))),
+        this.problemOf('a broker', async (signal) =>
+          unserved.set(row.id, new Set(await calls.call(row, UNSERVED, null, signal))),
+        ),
       ),
     ]);
-    const etcdProblem = liveness.alive() ? null : 'etcd does not answer';
-    const outage = etcdProblem ? 'etcd' : bucketProblem ? 'the bucket' : undefined;
+    const etcdProblem = logProblem ?? (liveness.alive() ? null : 'this broker has no lease in etcd');
+    // Reading the log may need the bucket, so the bucket is blamed first.
+    const outage = bucketProblem ? 'the bucket' : etcdProblem ? 'etcd' : undefined;
 
     const shards = [...view.shards.all()];
     const rows = [...view.incarnations.all()].sort((a, b) => a.nodeId - b.nodeId || a.id - b.id);
     return {
       clusterId: directory.clusterId,
-      mode: live.some((row) => row.mode === 'cluster') ? 'cluster' : 'lone',
+      mode: isClustered ? 'cluster' : 'lone',
       nodeId: directory.self.nodeId,
       etcdProblem,
       bucketProblem,
@@ -98,8 +104,13 @@ export class StatusReporter {
     };
   }
 
-  private problemOf(probe: (signal: AbortSignal) => Promise<unknown>): Promise<string | null> {
-    return withTimeLimit(this.options.context.runtime.clock, PROBE_TIMEOUT_MS, probe).then(() => null, messageOf);
+  private problemOf(what: string, probe: (signal: AbortSignal) => Promise<unknown>): Promise<string | null> {
+    return withTimeLimit(this.options.context.runtime.clock, PROBE_TIMEOUT_MS, (signal) =>
+      probe(signal).then(
+        () => null,
+        (error: unknown) => (signal.aborted ? `${what} does not answer` : messageOf(error)),
+      ),
+    );
   }
 
   private describe(row: IncarnationRow, shards: ShardRow[], answered: ReadonlyMap<number, unknown>): BrokerStatus {

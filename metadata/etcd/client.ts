@@ -1,3 +1,5 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
 import { WeirError, messageOf } from '#runtime/errors';
 import type { Etcd } from './types.ts';
 
@@ -43,16 +45,22 @@ export async function connectEtcd({
     import('./member.ts'),
     import('./remote-etcd.ts'),
   ]);
-  let channel = credentials.createInsecure();
-  try {
-    if (isSecure) channel = credentials.createSsl(tls.ca, tls.key, tls.cert);
-  } catch (error) {
-    refuse(`the TLS files for etcd cannot be used: ${messageOf(error)}`);
-  }
   const user = username && password ? { name: username, password } : undefined;
-  const members = parsed.map(
-    ({ hostname, port }) => new Member(`${hostname}:${port || (isSecure ? 443 : 80)}`, channel, user),
-  );
+  const members = parsed.map(({ hostname, port }) => {
+    if (!isSecure) return new Member(`${hostname}:${port || 80}`, credentials.createInsecure(), user);
+    const host = hostname.replace(/^\[|\]$/g, '');
+    let channel;
+    try {
+      channel = credentials.createSsl(tls.ca, tls.key, tls.cert, {
+        checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+      });
+    } catch (error) {
+      refuse(`the TLS files for etcd cannot be used: ${messageOf(error)}`);
+    }
+    // gRPC would send an IP address as the server's name, which TLS forbids. The certificate is still checked for it.
+    const naming = isIP(host) ? { 'grpc.ssl_target_name_override': 'etcd' } : {};
+    return new Member(`${hostname}:${port || 443}`, channel, user, naming);
+  });
   const keyPrefix = prefix.endsWith('/') ? prefix : `${prefix}/`;
   const origins = parsed.map(({ origin }) => origin).join(',');
   return new RemoteEtcd(members, {

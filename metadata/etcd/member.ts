@@ -2,7 +2,14 @@
  * Calls to one etcd member, on the etcd3 package's generated stubs. Its own pool is left out: it picks members at
  * random, cannot cancel a call, and repeats writes without telling that an earlier try may have landed.
  */
-import { type ChannelCredentials, type ClientDuplexStream, Metadata, type ServiceError, status } from '@grpc/grpc-js';
+import {
+  type ChannelCredentials,
+  type ChannelOptions,
+  type ClientDuplexStream,
+  Metadata,
+  type ServiceError,
+  status,
+} from '@grpc/grpc-js';
 import type { IAuthenticateResponse } from 'etcd3';
 import { Host } from 'etcd3/lib/connection-pool.js';
 
@@ -17,6 +24,23 @@ const CHANNEL_OPTIONS = {
   'grpc.use_local_subchannel_pool': 1,
   'grpc.enable_http_proxy': 0,
 };
+
+/** TLS failures that no retry mends, by the words of Node and OpenSSL, each with its remedy. */
+const DISTRUST: [RegExp, string][] = [
+  [
+    /alert (bad certificate|certificate \w+|unknown ca|unsupported certificate)/,
+    'it wants a client certificate that it trusts: check --etcd-cert and --etcd-key',
+  ],
+  [/self.signed certificate.*|unable to (verify|get).* certificate/, 'its certificate is not trusted: check --etcd-ca'],
+  [/does not match certificate's altnames.*/, 'its certificate is for another name than the one in --etcd'],
+  [/certificate (has expired|is not yet valid)/, "its certificate is out of date, or this machine's clock is wrong"],
+];
+
+/** Failures that a server which is starting or stopping can cause too. */
+const HINTS: [RegExp, string][] = [
+  [/disconnected before secure TLS|wrong version number/, 'it closed the connection; does it want http://?'],
+  [/^Failed to connect/, 'no connection; does it want https://?'],
+];
 
 export type Method =
   | ['KV', 'range' | 'put' | 'txn' | 'deleteRange' | 'compact']
@@ -43,6 +67,8 @@ export class MemberFailure extends Error {
     readonly code: status,
     /** Whether the member may have acted on the request. */
     readonly wasSent: boolean,
+    /** Whether one side did not accept the other's certificate. */
+    readonly isDistrust = false,
   ) {
     super(message);
   }
@@ -69,8 +95,9 @@ export class Member {
     readonly address: string,
     credentials: ChannelCredentials,
     private readonly user: User | undefined,
+    channelOptions: ChannelOptions = {},
   ) {
-    this.host = new Host(address, credentials, CHANNEL_OPTIONS);
+    this.host = new Host(address, credentials, { ...CHANNEL_OPTIONS, ...channelOptions });
   }
 
   /** One request and its answer. Rejects with a `MemberFailure`. */
@@ -110,7 +137,7 @@ export class Member {
     } catch (error) {
       if (!(error instanceof MemberFailure)) throw error;
       if (/authentication is not enabled/.test(error.message)) return '';
-      throw new MemberFailure(error.message, error.code, false);
+      throw new MemberFailure(error.message, error.code, false, error.isDistrust);
     }
   }
 
@@ -166,5 +193,10 @@ function failureOf({ code = status.UNKNOWN, details, message }: ServiceError, ti
   const text = code === status.DEADLINE_EXCEEDED ? `no answer within ${timeoutMs} ms` : details || message;
   const wasSent = !/^(No connection established|Name resolution failed)/.test(text);
   const cause = text.replace(/^No connection established\. Last error: (Error: )?|\.? Resolution note:.*$/gs, '');
-  return new MemberFailure(cause.replace(/\s+/g, ' ').trim(), code, wasSent);
+  for (const [pattern, remedy] of DISTRUST) {
+    const [found] = pattern.exec(cause) ?? [];
+    if (found) return new MemberFailure(`${remedy} (${found})`, code, wasSent, true);
+  }
+  const hint = HINTS.find(([pattern]) => pattern.test(cause))?.[1];
+  return new MemberFailure(hint ?? cause.replace(/\s+/g, ' ').trim(), code, wasSent);
 }

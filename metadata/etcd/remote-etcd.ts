@@ -2,6 +2,7 @@
  * A real etcd.
  *
  * - Calls stay with one member until it fails, and then try each other member once.
+ * - A certificate that is refused ends a start at once. Later it is an outage, since certificates get replaced.
  * - A write is `retriable` only if none of its tries can have been acted on.
  */
 import { status } from '@grpc/grpc-js';
@@ -35,6 +36,7 @@ export class RemoteEtcd implements Etcd {
   readonly location: string;
   private readonly prefix: string;
   private current = 0;
+  private hasAnswered = false;
   /** Ends each open watch. They are all at the current member. */
   private readonly watches = new Set<() => void>();
   private readonly timeoutsMs = new Map<string, number>();
@@ -151,6 +153,7 @@ export class RemoteEtcd implements Etcd {
       const at = (first + step) % this.members.length;
       try {
         const response = await this.members[at]!.call<Response>(method, body, { timeoutMs, signal });
+        this.hasAnswered = true;
         this.timeoutsMs.set(name, Math.max(FIRST_TIMEOUT_MS, timeoutMs / 2));
         return response;
       } catch (error) {
@@ -169,6 +172,9 @@ export class RemoteEtcd implements Etcd {
     }
     const kind = name !== 'range' && failures.some(({ wasSent }) => wasSent) ? 'unknown-outcome' : 'retriable';
     const causes = [...new Set(failures.map(({ message }) => message))].join('; ');
+    if (!this.hasAnswered && !signal?.aborted && failures.every(({ isDistrust }) => isDistrust)) {
+      throw new WeirError('invalid', `TLS with etcd at ${this.location} fails: ${causes}`);
+    }
     throw new WeirError(kind, `etcd at ${this.location} is unavailable: ${causes}`);
   }
 

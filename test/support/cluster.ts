@@ -106,6 +106,13 @@ export class TestCluster {
     return runWeir(['cluster', ...args, '--server', `127.0.0.1:${this.running[0].ports.grpc}`]);
   }
 
+  /** What `weir cluster status --json` prints. */
+  async status() {
+    const { code, stdout, stderr } = await this.command('status', '--json');
+    expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+    return JSON.parse(stdout);
+  }
+
   restoreMetadata(): Promise<Exit> {
     const { args, env } = this.bucket.options({ args: this.joinArgs });
     return runWeir(['metadata', 'restore', ...args], env);

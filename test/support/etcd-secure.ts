@@ -7,7 +7,7 @@ import { dataFolder, Server, startGroup } from '#cli/programs/server';
 import { program } from './programs.ts';
 
 /** One self-signed certificate, which serves as the authority, the server's and the client's. */
-function makeCertificate(folder: string) {
+export function makeCertificate(folder: string) {
   const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
   const subject = ['-subj', '/CN=nobody', '-addext', `subjectAltName=IP:${LOOPBACK}`];
   const files = ['-out', cert, '-keyout', key];

@@ -160,10 +160,13 @@ await describeWith(['etcd'], 'an etcd with TLS and users', () => {
     expect(await failureWith({ prefix: '/other' })).toEqual(refusal('permission denied'));
   });
 
-  test('an untrusted server and a missing client certificate are named', async () => {
+  test('an untrusted server, another name and a missing client certificate are refused at once', async () => {
     const { ca, cert, key } = secure.options.tls;
-    expect((await failureWith({ tls: { cert, key } })).message).toMatch(/certificate/);
-    expect((await failureWith({ tls: { ca } })).message).toMatch(/certificate/);
+    const refusal = (cause) => ({ kind: 'invalid', message: expect.stringContaining(cause) });
+    const urls = [secure.options.urls[0].replace('127.0.0.1', 'localhost')];
+    expect(await failureWith({ tls: { cert, key } })).toEqual(refusal('check --etcd-ca'));
+    expect(await failureWith({ tls: { ca } })).toEqual(refusal('check --etcd-cert'));
+    expect(await failureWith({ urls })).toEqual(refusal('for another name'));
   });
 
   test('a client logs in again when its token is gone', async () => {
