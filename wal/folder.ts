@@ -127,7 +127,7 @@ class LockedFolder implements WalFolder {
     });
   }
 
-  async *scan(name: string, fromPosition = 0): AsyncIterable<Frame[]> {
+  async *scan(name: string, fromPosition?: number): AsyncIterable<Frame[]> {
     const log = this.opened.get(name);
     assert(!log || log.closed, 'a log is closed before it is scanned');
     await log?.close();

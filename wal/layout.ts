@@ -11,10 +11,12 @@ export interface Descriptor {
   readonly fileBytes: number;
   /** The log was durable at least this far. No later frame vouches for the last commit, so this does. */
   readonly durablePosition: number;
+  /** Where a scan starts, unless its caller knows better. */
+  readonly startPosition: number;
 }
 
 /** Well within one sector, so that rewriting it in place cannot tear it. */
-const DESCRIPTOR_BYTES = 28;
+const DESCRIPTOR_BYTES = 36;
 
 export function descriptorPath(logPath: string): string {
   return `${logPath}/descriptor`;
@@ -34,6 +36,7 @@ export function encodeDescriptor(target: Buffer, descriptor: Descriptor): void {
   target.writeUInt32LE(descriptor.tag, 8);
   target.writeDoubleLE(descriptor.fileBytes, 12);
   target.writeDoubleLE(descriptor.durablePosition, 20);
+  target.writeDoubleLE(descriptor.startPosition, 28);
   target.writeUInt32LE(crc32c(target, 4, DESCRIPTOR_BYTES), 0);
 }
 
@@ -43,7 +46,12 @@ export function decodeDescriptor(bytes: Buffer | undefined, path: string): Descr
     throw corrupt(`the WAL file ${path} is damaged`);
   }
   checkVersion(bytes.readUInt32LE(4), path);
-  return { tag: bytes.readUInt32LE(8), fileBytes: bytes.readDoubleLE(12), durablePosition: bytes.readDoubleLE(20) };
+  return {
+    tag: bytes.readUInt32LE(8),
+    fileBytes: bytes.readDoubleLE(12),
+    durablePosition: bytes.readDoubleLE(20),
+    startPosition: bytes.readDoubleLE(28),
+  };
 }
 
 export function checkVersion(version: number, path: string): void {

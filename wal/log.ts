@@ -59,7 +59,7 @@ export async function makeLogParts({ disk, random }: WalRuntime, path: string, o
     descriptor: all.subarray(ringBytes + BLOCK_BYTES, ringBytes + 2 * BLOCK_BYTES),
     zeros: all.subarray(ringBytes + 2 * BLOCK_BYTES),
   };
-  encodeDescriptor(memory.descriptor, { tag, fileBytes, durablePosition: 0 });
+  encodeDescriptor(memory.descriptor, { tag, fileBytes, durablePosition: 0, startPosition: 0 });
   const descriptor = await disk.openDurable(descriptorPath(path));
   let firstFile: DurableFile | undefined;
   try {
@@ -81,6 +81,7 @@ export class OpenLog implements FrameLog {
 
   private writtenPosition = 0;
   private describedPosition = 0;
+  private startPosition = 0;
   /** Ends of frames, in order, to which `durablePosition` will advance. */
   private readonly stops = new Queue<number>();
   private lastStop = 0;
@@ -150,6 +151,13 @@ export class OpenLog implements FrameLog {
     this.releasedPosition = position;
     this.retireFiles();
     this.dropSparesWhenIdle();
+  }
+
+  trim(position: number): void {
+    assert(position <= this.durablePosition, 'only what is durable is trimmed');
+    if (position <= this.startPosition) return;
+    this.startPosition = position;
+    this.describeSoon();
   }
 
   close(): Promise<void> {
@@ -260,7 +268,10 @@ export class OpenLog implements FrameLog {
     if (this.describing) return;
     this.describing = true;
     this.tasks.spawn('writing the WAL descriptor', async (signal) => {
-      while (this.describedPosition < this.durablePosition && this.disk !== 'failed') {
+      while (
+        (this.describedPosition < this.durablePosition || this.releasedPosition < this.startPosition) &&
+        this.disk !== 'failed'
+      ) {
         await sleep(this.runtime.clock, DESCRIPTOR_LAG_MS, signal);
         await this.describe();
       }
@@ -270,11 +281,12 @@ export class OpenLog implements FrameLog {
 
   private async describe(): Promise<void> {
     const { tag, fileBytes, memory, descriptor } = this.parts;
-    const { durablePosition } = this;
-    encodeDescriptor(memory.descriptor, { tag, fileBytes, durablePosition });
+    const { durablePosition, startPosition } = this;
+    encodeDescriptor(memory.descriptor, { tag, fileBytes, durablePosition, startPosition });
     try {
       await descriptor.write([memory.descriptor], 0);
       this.describedPosition = durablePosition;
+      this.release(startPosition);
     } catch (error) {
       this.survives(error);
     }

@@ -12,8 +12,9 @@ import type { Frame } from './types.ts';
 
 const RUN_BYTES = 4 * MiB;
 
-export async function* scanLog(disk: Disk, path: string, fromPosition: number): AsyncGenerator<Frame[]> {
+export async function* scanLog(disk: Disk, path: string, knownStart: number | undefined): AsyncGenerator<Frame[]> {
   const descriptor = decodeDescriptor(await disk.readFile(descriptorPath(path)), descriptorPath(path));
+  const fromPosition = knownStart ?? descriptor.startPosition;
   const log = new StoredLog(descriptor);
   try {
     await log.open(disk, path, fromPosition);

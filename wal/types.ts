@@ -42,6 +42,11 @@ export interface FrameLog {
   read(position: number, target: Buffer): Promise<void>;
   /** Lets the files wholly below `position` be reused or removed. */
   release(position: number): void;
+  /**
+   * Soon records in the log itself that it starts at `position`, the end of a durable frame, and then releases what is
+   * below. It is for a log whose reader will have no other way to know the start.
+   */
+  trim(position: number): void;
   /** Waits for writes in flight, and stops writing. The files stay. */
   close(): Promise<void>;
 }
@@ -66,7 +71,7 @@ export interface WalFolder {
   create(name: string, options: LogOptions): Promise<FrameLog>;
   /**
    * Reads a log that is not open, in runs of verified frames, from `fromPosition`: the start of a frame at or above all
-   * that was released. A torn tail ends it. Damage before or among frames that were durable is a `corrupt` error, and
+   * that was released, by default the last `trim`. A torn tail ends it. Damage before or among frames that were durable is a `corrupt` error, and
    * so are missing files. What it yields has been made durable first.
    */
   scan(name: string, fromPosition?: number): AsyncIterable<Frame[]>;

@@ -86,7 +86,7 @@ class Copy {
     while ((this.unreleased.peek()?.ownerPosition ?? Infinity) <= committedPosition) {
       this.freedPosition = this.unreleased.shift()!.position;
     }
-    this.log.release(this.freedPosition);
+    this.log.trim(this.freedPosition);
   }
 
   private sendConfirmation(): void {

@@ -37,6 +37,17 @@ function walTest(name: string, body: (rig: Awaited<ReturnType<typeof setUp>>) =>
 }
 
 describe('appending', () => {
+  for (const waitMs of [0, 1000]) {
+    walTest(`a log is read back without knowing its start, ${waitMs} ms after a trim`, async (rig) => {
+      const frames = await rig.commit(40);
+      rig.log.trim(35 * 1024);
+      await rig.world.sleep(waitMs);
+      frames.push(...(await rig.commit(30)));
+      expect(rig.disk.paths().includes(fileOf(1))).toBe(waitMs === 0);
+      expect(await rig.recover()).toEqual(summary(frames.slice(waitMs === 0 ? 0 : 35)));
+    });
+  }
+
   walTest('the frames of one turn share one write, without padding', async ({ log, disk, recover }) => {
     const writes = disk.counts.write;
     const frames = Array.from({ length: 50 }, (_, index) => append(log, content(Buffer.alloc(10, index))));
