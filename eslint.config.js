@@ -2,7 +2,7 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import typescript from 'typescript-eslint';
 
-/** A layer imports only from the rows below its own. */
+/** A layer imports only from the rows below its own. The client is for users and the command alone. */
 const LAYERS = [
   ['cli'],
   ['gateway'],
@@ -10,6 +10,7 @@ const LAYERS = [
   ['metadata', 'wal'],
   ['objectstore'],
   ['protocol'],
+  ['client'],
   ['runtime'],
   ['proto'],
 ];
@@ -19,6 +20,7 @@ function importRule(layer) {
   const row = LAYERS.findIndex((names) => names.includes(layer));
   const forbidden = LAYERS.slice(0, row + 1)
     .flat()
+    .concat(layer === 'cli' ? [] : 'client')
     .filter((name) => name !== layer);
   const patterns = [{ regex: '^(\\.\\./){2}', message: 'Import by layer name, as in #runtime/clock.' }];
   if (forbidden.length > 0) {
@@ -55,7 +57,7 @@ export default defineConfig(
   },
   SOURCE.map(importRule),
   {
-    files: SOURCE.filter((layer) => layer !== 'cli' && layer !== 'proto').map((layer) => `${layer}/**/*.ts`),
+    files: SOURCE.filter((layer) => !['cli', 'client', 'proto'].includes(layer)).map((layer) => `${layer}/**/*.ts`),
     ignores: ['runtime/node/**'],
     rules: {
       'no-restricted-globals': [

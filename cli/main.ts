@@ -2,9 +2,13 @@ import { Command } from 'commander';
 import { addClusterCommand } from './cluster/command.ts';
 import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
+import { addGroupCommand } from './group.ts';
 import { addMetadataCommand } from './metadata.ts';
+import { addQueueCommand } from './queue/command.ts';
+import { addRecordCommands } from './records/command.ts';
 import { addServeCommand } from './serve.ts';
 import { refusal } from './settings/values.ts';
+import { addTopicCommand } from './topic.ts';
 import { VERSION } from './version.ts';
 
 process.on('uncaughtException', exitWith);
@@ -19,6 +23,10 @@ const program = new Command('weir')
 addServeCommand(program);
 addDevCommand(program);
 addClusterCommand(program);
+addTopicCommand(program);
+addQueueCommand(program);
+addGroupCommand(program);
+addRecordCommands(program);
 addMetadataCommand(program);
 
 program.parseAsync().catch(exitWith);

@@ -97,7 +97,7 @@ test('the packed tarball gives a command and a library that need only its declar
 
   // It has to end by itself: neither a stopped nor an aborted broker may leave a timer, a socket or a lock behind.
   const program = `
-    import { startBroker } from 'weir';
+    import { startBroker } from 'weir/broker';
     for (const ending of ['abort', 'stop']) {
       const broker = await startBroker({ kafka: 0, grpc: 0, http: 0 });
       const metrics = await fetch('http://127.0.0.1:' + broker.listeners.http.port + '/metrics');
