@@ -12,6 +12,7 @@ import { listenForNews } from './cluster/news.ts';
 import type { Directory } from './cluster/types.ts';
 import type { BrokerContext } from './context.ts';
 import { Groups } from './groups/groups.ts';
+import { Queues } from './queues/queues.ts';
 import type { BrokerSettings } from './settings.ts';
 import { Slots } from './slots/slots.ts';
 import { Topics } from './topics/topics.ts';
@@ -32,6 +33,7 @@ export interface BrokerOptions {
 export interface Broker {
   readonly topics: Topics;
   readonly groups: Groups;
+  readonly queues: Queues;
   readonly cluster: ClusterAdmin;
   readonly directory: Directory;
   /** The first part of `stop`: gives this broker's partitions and slots to others, if there are any, while it serves. */
@@ -105,12 +107,14 @@ async function start(
   const topics = new Topics(context);
   const slots = new Slots(context);
   const groups = new Groups(context, slots);
+  const queues = new Queues(context, { topics, slots, groups });
   // Shards close first, which ends whatever the features are waiting for.
-  onStop(() => Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop()]));
+  onStop(() => Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), queues.stop()]));
   const admin = new ClusterAdmin({ context, store, liveness: membership });
   return {
     topics,
     groups,
+    queues,
     cluster: admin,
     directory,
     handOver: (deadline) => membership.drain(deadline),

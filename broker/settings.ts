@@ -21,6 +21,8 @@ export interface Tuning {
   replica: 'file' | 'memory';
   /** How long a silent broker counts as alive. */
   leaseMs: number;
+  /** Past this, subscriptions stop scanning for new records. */
+  queueMemoryBytes: number;
   /** How often the controller compares the brokers' loads. */
   balanceIntervalMs: number;
 }
@@ -36,6 +38,7 @@ export const DEFAULT_TUNING: Tuning = {
   snapshotEveryEntries: 256,
   replica: 'file',
   leaseMs: 3000,
+  queueMemoryBytes: 256 * MiB,
   balanceIntervalMs: 5000,
 };
 

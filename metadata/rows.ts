@@ -161,6 +161,8 @@ export interface SubscriptionSettings {
 export interface SubscriptionStart {
   generation: number;
   offset: number;
+  /** Where the partition ended then, 0 by default. A gap from there on is a record that compaction took away. */
+  endOffset?: number;
 }
 
 export interface SubscriptionRow {

@@ -20,6 +20,7 @@ import {
   setCreateTime,
 } from './batch-header.ts';
 import { codecById, plainPayloadOf } from './compression/payload.ts';
+import { QUEUE_HEADER_PREFIX, type ScheduleRules, queueHeaderProblem } from './queue-headers.ts';
 import { Reader } from './reader.ts';
 
 export interface BatchRules {
@@ -27,10 +28,14 @@ export interface BatchRules {
   keys: 'required' | 'optional';
   /** The inclusive bounds on each record's time. A record may always have none. */
   timestamps?: { min: number; max: number };
+  /** With it, the headers that subscriptions act on are checked. */
+  schedule?: ScheduleRules;
 }
 
 /** Up to and including the magic byte, which all of Kafka's formats have in one place. */
 const THROUGH_MAGIC_BYTES = 17;
+const MIN_QUEUE_HEADER_BYTES = QUEUE_HEADER_PREFIX.length + 1;
+const QUEUE_HEADER_INITIAL = QUEUE_HEADER_PREFIX.charCodeAt(0);
 
 function invalidBatch(problem: string): WeirError {
   return invalid('INVALID_RECORD', `the record batch is invalid: ${problem}`);
@@ -73,16 +78,27 @@ function skipField(reader: Reader): boolean {
   return true;
 }
 
-function skipHeaders(reader: Reader): void {
+/** Steps over a record's headers, and returns what is wrong with one that subscriptions act on. */
+function checkHeaders(reader: Reader, timestamp: number, schedule: ScheduleRules | undefined): string | undefined {
   const count = reader.varint();
   if (count < 0) throw invalidBatch(`a record claims ${count} headers`);
   for (let index = 0; index < count; index++) {
-    reader.skip(reader.varint());
-    skipField(reader);
+    const keyBytes = reader.varint();
+    if (!schedule || keyBytes < MIN_QUEUE_HEADER_BYTES || reader.buffer[reader.at] !== QUEUE_HEADER_INITIAL) {
+      reader.skip(keyBytes);
+      skipField(reader);
+      continue;
+    }
+    const key = reader.raw(keyBytes).toString('latin1', 0, 32);
+    const valueBytes = reader.varint();
+    const problem =
+      valueBytes === -1 ? undefined : queueHeaderProblem({ key, value: reader.raw(valueBytes) }, timestamp, schedule);
+    if (problem) return problem;
   }
+  return undefined;
 }
 
-function walkRecords(reader: Reader, batch: Buffer, { keys, timestamps }: BatchRules): number {
+function walkRecords(reader: Reader, batch: Buffer, { keys, timestamps, schedule }: BatchRules): number {
   const count = recordCountOf(batch);
   const baseTimestamp = baseTimestampOf(batch);
   let maxTimestamp = NO_TIMESTAMP;
@@ -94,7 +110,8 @@ function walkRecords(reader: Reader, batch: Buffer, { keys, timestamps }: BatchR
     if (reader.varint() !== index) throw invalidBatch(`record ${index} has another's offset`);
     const hasKey = skipField(reader);
     skipField(reader);
-    skipHeaders(reader);
+    const problem = checkHeaders(reader, timestamp, schedule);
+    if (problem) throw invalid('INVALID_RECORD', `record ${index} is refused: ${problem}`);
     if (reader.at !== end) throw invalidBatch(`the fields of record ${index} do not fill its length`);
 
     if (!hasKey && keys === 'required') throw invalidBatch(`record ${index} has no key, which a compacted topic needs`);

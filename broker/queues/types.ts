@@ -11,6 +11,7 @@ import type { WeirError } from '#runtime/errors';
 import type { Principal } from '../principal.ts';
 
 export type { RecordFilter, SubscriptionMode, SubscriptionSettings } from '#metadata/rows';
+export { QUEUE_HEADERS } from '#protocol/queue-headers';
 
 /** All are of the kind `invalid`. */
 export type QueueErrorCode =
@@ -22,16 +23,6 @@ export type QueueErrorCode =
   | 'SUBSCRIPTION_IN_USE'
   /** The lease has ended or passed to another worker, so the settlement changed nothing. */
   | 'LEASE_LOST';
-
-/** Record headers that subscriptions act on. Their values are text. */
-export const QUEUE_HEADERS = {
-  /** Epoch milliseconds or RFC 3339. */
-  deliverAt: 'weir-deliver-at',
-  expiresAt: 'weir-expires-at',
-  /** 0 (the default) to 9, the most urgent. */
-  priority: 'weir-priority',
-  dedupId: 'weir-dedup-id',
-} as const;
 
 export interface CallOptions {
   /** 30 s by default. */

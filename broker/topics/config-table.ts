@@ -72,6 +72,10 @@ const ROWS: Row[] = [
   ['unclean.leader.election.enable', BOOLEAN, 'false', 'unclean.leader.election.enable', NO_REPLICAS],
   [DURABILITY_CONFIG, oneOf('wal', 'object'), 'wal', DURABILITY_CONFIG,
     'Whether a write is acknowledged from the write-ahead log, or only once it is in the bucket.'],
+  ['weir.max.backlog', long(-1), '-1', null,
+    'Publishing is refused while a subscription has this many unfinished records in the partition. -1 is no limit.'],
+  ['weir.retention', oneOf('limits', 'acked'), 'limits', null,
+    'With acked, a record stays until every subscription has finished it, whatever retention.ms and retention.bytes say.'],
 ];
 
 export const TOPIC_CONFIGS: ReadonlyMap<string, TopicConfigSpec> = new Map(

@@ -103,6 +103,10 @@ export class Decision {
     const topic = requireTopic(this.view, ref);
     this.draft?.delete('shards', topic.shardIds);
     this.draft?.delete('topics', [topic.id]);
+    const subscriptionIds = [...this.view.subscriptions.all()].flatMap((row) =>
+      row.topicId === topic.id ? row.id : [],
+    );
+    if (subscriptionIds.length > 0) this.draft?.delete('subscriptions', subscriptionIds);
     return topic;
   }
 

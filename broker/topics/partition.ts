@@ -41,7 +41,9 @@ const ROOM_WAIT_MS = 10_000;
 export interface Attachment {
   readonly section: JournalSection;
   /** Runs once the journal has been replayed, before the partition serves. */
-  start?(): Promise<void>;
+  start?(partition: Partition): Promise<void>;
+  /** Throws to refuse a producer's batch. */
+  admit?(batch: Buffer): void;
   /** As `Tenant.handOver`. */
   handOver?(): Promise<void>;
 }
@@ -84,7 +86,7 @@ export class Partition implements Tenant {
     ]);
     const partition = new Partition(context, tasks, shard, committed, checkpoint, attachments);
     await partition.replay();
-    for (const attachment of attachments.values()) await attachment.start?.();
+    for (const attachment of attachments.values()) await attachment.start?.(partition);
     return partition;
   }
 
@@ -101,6 +103,7 @@ export class Partition implements Tenant {
     if (this.shard.log.nextOffset === 0 && producerIdOf(batch) >= 0 && baseSequenceOf(batch) !== 0) {
       throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', 'The first batch of a new partition must have sequence 0');
     }
+    for (const attachment of this.attachments.values()) attachment.admit?.(batch);
     const baseOffset = this.write(batch, nowMs);
     if (opens) this.producers.get(producerIdOf(batch))!.open!.number = admittedNumber;
     return baseOffset;

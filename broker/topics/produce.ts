@@ -188,9 +188,11 @@ export class Producing {
       throw invalid('MESSAGE_TOO_LARGE', `The batch has ${batch.length} bytes; max.message.bytes is ${maxBatchBytes}`);
     }
     const keys = settings.compacts ? 'required' : 'optional';
-    if (settings.timestampType === 'LogAppendTime') return this.context.inspector.validate(batch, { keys });
+    const isStamped = settings.timestampType === 'LogAppendTime';
+    const schedule = { nowMs, retentionMs: settings.deletes ? settings.retentionMs : Infinity, isStamped };
+    if (isStamped) return this.context.inspector.validate(batch, { keys, schedule });
     const timestamps = { min: nowMs - settings.maxTimestampBehindMs, max: nowMs + settings.maxTimestampAheadMs };
-    return this.context.inspector.validate(batch, { keys, timestamps });
+    return this.context.inspector.validate(batch, { keys, timestamps, schedule });
   }
 
   private enqueue(shardId: number, write: Omit<Waiting, 'lane'>): void {

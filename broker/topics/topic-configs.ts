@@ -24,6 +24,9 @@ export interface TopicSettings {
   readonly minCompactionLagMs: number;
   readonly maxCompactionLagMs: number;
   readonly minDirtyRatio: number;
+  /** `weir.retention=acked`, which lifts the two limits on retention. */
+  readonly freesAcked: boolean;
+  readonly maxBacklog: number;
   readonly retentionMs: number;
   readonly retentionBytes: number;
   readonly maxBatchBytes: number;
@@ -113,15 +116,18 @@ function readSettings(configs: Configs): TopicSettings {
     const value = Number(valueOf(configs, name));
     return value < 0 || value > Number.MAX_SAFE_INTEGER ? Infinity : value;
   };
+  const freesAcked = valueOf(configs, 'weir.retention') === 'acked';
   return {
+    freesAcked,
+    maxBacklog: limit('weir.max.backlog'),
     deletes: splitList(valueOf(configs, 'cleanup.policy')).includes('delete'),
     compacts: splitList(valueOf(configs, 'cleanup.policy')).includes('compact'),
     deleteRetentionMs: limit('delete.retention.ms'),
     minCompactionLagMs: limit('min.compaction.lag.ms'),
     maxCompactionLagMs: limit('max.compaction.lag.ms'),
     minDirtyRatio: limit('min.cleanable.dirty.ratio'),
-    retentionMs: limit('retention.ms'),
-    retentionBytes: limit('retention.bytes'),
+    retentionMs: freesAcked ? Infinity : limit('retention.ms'),
+    retentionBytes: freesAcked ? Infinity : limit('retention.bytes'),
     maxBatchBytes: limit('max.message.bytes'),
     timestampType: valueOf(configs, 'message.timestamp.type'),
     maxTimestampBehindMs: limit('message.timestamp.before.max.ms'),

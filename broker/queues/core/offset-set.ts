@@ -1,0 +1,137 @@
+/**
+ * A set of integers, held as runs: a billion in a row cost what one does.
+ *
+ * - A block is `[start, end, start, end, …]`, never empty. Ends are exclusive.
+ * - Runs and blocks are in order and do not overlap. Runs of different blocks may touch.
+ */
+const MAX_BLOCK_LENGTH = 256;
+/** Two numbers, and the slack of a growing array. */
+const RUN_BYTES = 24;
+
+/** The index of the first run that ends above `offset`. */
+function runAbove(block: readonly number[], offset: number): number {
+  let low = 0;
+  for (let high = block.length >> 1; low < high;) {
+    const middle = (low + high) >> 1;
+    if (block[2 * middle + 1]! > offset) high = middle;
+    else low = middle + 1;
+  }
+  return 2 * low;
+}
+
+export class OffsetSet {
+  size = 0;
+  runCount = 0;
+  private readonly blocks: number[][] = [];
+
+  get sizeBytes(): number {
+    return this.runCount * RUN_BYTES;
+  }
+
+  /** Infinity if the set is empty. */
+  get first(): number {
+    return this.blocks[0]?.[0] ?? Infinity;
+  }
+
+  /** The first member at or above `offset`, or Infinity. */
+  next(offset: number): number {
+    const block = this.blocks[this.blockAbove(offset)];
+    return block ? Math.max(offset, block[runAbove(block, offset)]!) : Infinity;
+  }
+
+  has(offset: number): boolean {
+    return this.next(offset) === offset;
+  }
+
+  /** The members from `offset` on, at most `limit` of them. */
+  list(offset: number, limit: number): number[] {
+    const members: number[] = [];
+    for (const [start, end] of this.runs(offset)) {
+      for (let member = start; member < end && members.length < limit; member++) members.push(member);
+      if (members.length >= limit) break;
+    }
+    return members;
+  }
+
+  /** Do not change the set while iterating. */
+  *runs(offset = -Infinity): Iterable<[start: number, end: number]> {
+    for (let index = this.blockAbove(offset); index < this.blocks.length; index++) {
+      const block = this.blocks[index]!;
+      for (let at = runAbove(block, offset); at < block.length; at += 2) {
+        yield [Math.max(offset, block[at]!), block[at + 1]!];
+      }
+    }
+  }
+
+  add(start: number, end = start + 1): void {
+    this.remove(start, end);
+    this.size += end - start;
+    if (this.blocks.length === 0) {
+      this.blocks.push([start, end]);
+      this.runCount++;
+      return;
+    }
+    const index = Math.min(this.blockAbove(start - 1), this.blocks.length - 1);
+    const block = this.blocks[index]!;
+    const at = runAbove(block, start - 1);
+    if (block[at + 1] === start) {
+      block[at + 1] = end;
+      if (block[at + 2] !== end) return;
+      block.splice(at + 1, 2);
+      this.runCount--;
+    } else if (block[at] === end) {
+      block[at] = start;
+    } else {
+      this.insert(index, at, start, end);
+    }
+  }
+
+  remove(start: number, end = start + 1): void {
+    for (let index = this.blockAbove(start); index < this.blocks.length;) {
+      const block = this.blocks[index]!;
+      let at = runAbove(block, start);
+      if (block[at]! >= end) return;
+      if (block[at]! < start) {
+        const runEnd = block[at + 1]!;
+        this.size -= Math.min(runEnd, end) - start;
+        if (runEnd > end) return this.insert(index, at + 1, start, end);
+        block[at + 1] = start;
+        at += 2;
+      }
+      let to = at;
+      for (; to < block.length && block[to + 1]! <= end; to += 2) this.size -= block[to + 1]! - block[to]!;
+      const endsHere = to < block.length;
+      if (endsHere && block[to]! < end) {
+        this.size -= end - block[to]!;
+        block[to] = end;
+      }
+      if (to > at) block.splice(at, to - at);
+      this.runCount -= (to - at) / 2;
+      if (endsHere) return;
+      if (block.length === 0) this.blocks.splice(index, 1);
+      else index++;
+    }
+  }
+
+  /** Two more bounds make one more run, whether they add a run or cut a hole in one. */
+  private insert(index: number, at: number, low: number, high: number): void {
+    const block = this.blocks[index]!;
+    block.splice(at, 0, low, high);
+    this.runCount++;
+    if (block.length <= MAX_BLOCK_LENGTH) return;
+    const half = MAX_BLOCK_LENGTH / 2;
+    this.blocks.splice(index, 1, block.slice(0, half), block.slice(half));
+  }
+
+  private blockAbove(offset: number): number {
+    const { blocks } = this;
+    let low = 0;
+    for (let high = blocks.length; low < high;) {
+      const middle = (low + high) >> 1;
+      const block = blocks[middle]!;
+      if (block[block.length - 1]! > offset) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+}

@@ -1,0 +1,377 @@
+/**
+ * One subscription in one partition, at its owner: the machine, with a clock and the log around it.
+ *
+ * - Every change happens within one turn. A read that memory cannot answer runs beside, and watchers hear when it is done.
+ * - Nothing that `take`, `settle` or the ledger tell may be shown before `commit` resolves.
+ * - A closed queue changes nothing.
+ */
+import type { SubscriptionRow } from '#metadata/rows';
+import { type StoredRecord, readRecords } from '#protocol/records';
+import type { Timer } from '#runtime/clock';
+import type { WeirError } from '#runtime/errors';
+import { abortable } from '#runtime/waiting';
+import { notLeader } from '../../topics/lookup.ts';
+import { asRefusal } from '../../topics/outcome.ts';
+import { settingsOf } from '../../topics/topic-configs.ts';
+import { Op } from '../core/deltas.ts';
+import type { LeaseEnd } from '../core/lease-history.ts';
+import type { Ledger } from '../core/ledger.ts';
+import { QueueMachine, type Verdict } from '../core/machine.ts';
+import { leasePrefix } from '../lease.ts';
+import { LEASES_PAST_BUDGET, LOOK_AHEAD_RECORDS, MAX_LEASES_PER_PARTITION, MEMORY_FLOOR_BYTES } from '../limits.ts';
+import type { Delivery } from '../types.ts';
+import { LONE_READ_BYTES, RUN_READ_BYTES, type Span, covers, readBytesFor, weightOf } from './record-source.ts';
+import { scanSpan } from './scan.ts';
+import type { Site } from './site.ts';
+import { Undertaker } from './undertaker.ts';
+
+const TIMERS_PER_TURN = 20_000;
+const SPANS_PER_TURN = 4;
+/** Scattered records, such as retries, are fetched from the bucket this many at a time. */
+const READS_AT_ONCE = 16;
+
+/** What a worker has room for. `take` uses it up. */
+export interface Order {
+  records: number;
+  bytes: number;
+  readonly leaseMs: number | undefined;
+  /** Whether the worker may be given a record that has outlived its workers. It holds one at a time. */
+  takesSuspect: boolean;
+  readonly deliveries: Delivery[];
+}
+
+export class PartitionQueue {
+  readonly machine: QueueMachine;
+  readonly undertaker: Undertaker;
+  closed = false;
+  /** Why the last read failed. Reading is tried again at the next `tick`. */
+  trouble: WeirError | undefined;
+
+  private readonly prefix: string;
+  private readonly listeners = new Set<() => void>();
+  /** Spans read for a `take` that has not come yet. Held here, the cache cannot drop them first. */
+  private fetched: Span[] = [];
+  /** The spans that the last `take` drew on, until the end of its turn. */
+  private taken: Span[] = [];
+  /** Is `trouble`, if that keeps ready records from going out. */
+  private fetchTrouble: WeirError | undefined;
+  private ticksInTrouble = 0;
+  private isFetching = false;
+  private isScanning = false;
+  private isAwake = false;
+  private alarm: { timer: Timer; atMs: number } | undefined;
+  private chargedBytes = 0;
+  private seenStartOffset = 0;
+  private scannedAtMs: number;
+
+  constructor(
+    readonly site: Site,
+    public row: SubscriptionRow,
+    readonly ledger: Ledger,
+  ) {
+    const { random, clock } = site.services.context.runtime;
+    this.machine = new QueueMachine(ledger, row.settings, random);
+    this.undertaker = new Undertaker(this);
+    this.prefix = leasePrefix(row.id, site.partition);
+    this.scannedAtMs = clock.monotonicMs();
+    this.follow(row);
+  }
+
+  /** Records that have not been acked, dead-lettered or dropped, scanned or not. */
+  get unfinished(): number {
+    return this.ledger.backlog.unfinished.size + Math.max(0, this.site.shard.log.nextOffset - this.ledger.cursor);
+  }
+
+  /** Whether work under way may yield records without another event. */
+  get isBusy(): boolean {
+    return this.isFetching || this.isScanning || this.isAwake;
+  }
+
+  get isOverBudget(): boolean {
+    const { memory, context } = this.site.services;
+    return memory.usedBytes >= context.tuning.queueMemoryBytes && this.chargedBytes >= MEMORY_FLOOR_BYTES;
+  }
+
+  /** How many records a `take` could lease now, at best. */
+  available({ takesSuspect }: Pick<Order, 'takesSuspect'>): number {
+    if (this.closed || this.row.paused || this.isFetching || this.site.isHeldBack) return 0;
+    if (this.trouble && this.trouble === this.fetchTrouble) return 0;
+    const { ready, suspects } = this.ledger.backlog;
+    return Math.min(ready.size + (takesSuspect && suspects.size > 0 ? 1 : 0), this.leaseRoom);
+  }
+
+  /** `listener` runs when records may have become available, when leases have ended, and on closing. */
+  watch(listener: () => void): () => void {
+    this.listeners.add(listener);
+    return () => void this.listeners.delete(listener);
+  }
+
+  /** Takes up a new revision of the row. */
+  follow(row: SubscriptionRow): void {
+    const { site, ledger } = this;
+    this.row = row;
+    this.machine.settings = row.settings;
+    const { generation, offset } = row.starts[site.partition] ?? { generation: 0, offset: 0 };
+    const { safeOffset } = site.shard.log;
+    // Only an accepted loss leaves a position beyond the end.
+    if (generation > ledger.generation || ledger.cursor > safeOffset) {
+      const cursor = generation > ledger.generation ? Math.max(offset, site.keptOffset) : safeOffset;
+      this.machine.emit([Op.restart, Math.max(generation, ledger.generation), Math.min(cursor, safeOffset)]);
+    }
+    this.wake();
+  }
+
+  /** Leases records into `order`. Returns the one among them that is a suspect, if any. */
+  take(order: Order): Delivery | undefined {
+    if (this.available(order) === 0) return undefined;
+    const { machine } = this;
+    const before = order.deliveries.length;
+    const suspect = order.takesSuspect ? machine.nextSuspect() : undefined;
+    // A suspect goes out alone.
+    if (suspect !== undefined && before > 0) return undefined;
+    try {
+      this.lease(suspect === undefined ? machine.nextReady(Math.min(order.records, this.leaseRoom)) : [suspect], order);
+    } catch (error) {
+      this.trouble = this.fetchTrouble = asRefusal(error);
+    }
+    this.wake();
+    return suspect === undefined ? undefined : order.deliveries[before];
+  }
+
+  /** The stored batch of a record that was taken in this turn. */
+  batchOf(offset: number): Buffer | undefined {
+    const carried = this.ledger.backlog.carried.get(offset);
+    if (carried) return carried;
+    const span = this.taken.find((span) => covers(span, offset));
+    return span && this.site.source.batchIn(span, offset)?.bytes;
+  }
+
+  /** Returns the verdicts that did not hold, by index. */
+  settle(verdicts: readonly Verdict[]): [index: number, end: LeaseEnd][] {
+    if (this.closed) throw notLeader();
+    const nowMs = this.nowMs();
+    const refused: [number, LeaseEnd][] = [];
+    for (let index = 0; index < verdicts.length; index++) {
+      const end = this.machine.settle(verdicts[index]!, nowMs);
+      if (end) refused.push([index, end]);
+    }
+    this.wake();
+    return refused;
+  }
+
+  commit(): Promise<void> {
+    return this.site.commit();
+  }
+
+  /** Unfinished records by their rising offsets, as `RecordSource.read` gives them. */
+  async read(offsets: readonly number[], maxBytes: number): Promise<(StoredRecord | null)[]> {
+    const { carried } = this.ledger.backlog;
+    const isCarried = offsets.length > 0 && carried.has(offsets[0]!);
+    const end = offsets.findIndex((offset) => carried.has(offset) !== isCarried);
+    const alike = end < 0 ? offsets : offsets.slice(0, end);
+    if (!isCarried) return this.site.source.read(alike, maxBytes);
+    const records = alike.map((offset) => readRecords(carried.get(offset)!)[0]!);
+    return records.filter((record, index) => (maxBytes -= weightOf(record)) >= 0 || index === 0);
+  }
+
+  /** Call it after any change to the machine, or to the log. */
+  wake(): void {
+    if (this.closed) return;
+    if (this.machine.undrained > 0) this.site.changed(this);
+    if (this.isAwake) return;
+    this.isAwake = true;
+    this.site.services.context.runtime.clock.defer(() => this.work());
+  }
+
+  /** About once a second: tries again what failed or was held back, and notices a clock that has jumped. */
+  tick(): void {
+    if (this.closed) return;
+    const { dedup, cursor, backlog } = this.ledger;
+    const hasUnscanned = cursor < this.site.stableOffset;
+    const idleMs = this.site.services.context.runtime.clock.monotonicMs() - this.scannedAtMs;
+    if (!hasUnscanned) this.machine.forgetDedupIds(dedup.latestMs + idleMs);
+    if (this.trouble?.kind !== 'corrupt' || ++this.ticksInTrouble % 10 === 0) this.trouble = undefined;
+    this.fetched = [];
+    this.undertaker.resume();
+    if (hasUnscanned || backlog.unfinished.size > 0 || this.machine.undrained > 0) this.wake();
+  }
+
+  close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.alarm?.timer.cancel();
+    this.site.services.memory.usedBytes -= this.chargedBytes;
+    this.notify();
+  }
+
+  private get leaseRoom(): number {
+    const limit = this.isOverBudget ? LEASES_PAST_BUDGET : MAX_LEASES_PER_PARTITION;
+    return Math.max(0, limit - this.ledger.backlog.leasedCount);
+  }
+
+  private nowMs(): number {
+    return Math.floor(this.site.services.context.runtime.clock.nowMs());
+  }
+
+  private notify(): void {
+    for (const listener of this.listeners) listener();
+  }
+
+  private lease(offsets: readonly number[], order: Order): void {
+    const { machine, site, prefix } = this;
+    const { partition, source } = site;
+    const { carried } = this.ledger.backlog;
+    const nowMs = this.nowMs();
+    const leaseEndsAtMs = nowMs + (order.leaseMs ?? machine.settings.leaseMs);
+    let span: Span | undefined;
+    for (let index = 0; index < offsets.length; index++) {
+      const offset = offsets[index]!;
+      let record: StoredRecord | undefined;
+      if (carried.size > 0 && carried.has(offset)) {
+        [record] = readRecords(carried.get(offset)!);
+      } else {
+        if (!span || !covers(span, offset)) span = this.spanFor(offsets, index);
+        if (!span) return;
+        record = source.recordIn(span, offset);
+      }
+      if (!machine.vet(offset, record, nowMs)) continue;
+      order.bytes -= weightOf(record);
+      if (order.bytes < 0 && order.deliveries.length > 0) return;
+      const { serial, attempt, priority } = machine.lease(offset, leaseEndsAtMs);
+      const { timestamp, key, value, headers } = record;
+      const id = `${partition}-${offset}`;
+      const lease = `${prefix}${offset}.${serial}`;
+      // prettier-ignore
+      order.deliveries.push({ id, lease, leaseEndsAtMs, attempt, partition, offset, timestamp, priority, key, value, headers });
+      order.records--;
+    }
+  }
+
+  /** Undefined if it has to be fetched, which then has begun. */
+  private spanFor(offsets: readonly number[], index: number): Span | undefined {
+    const { source } = this.site;
+    const offset = offsets[index]!;
+    const isInRun = this.ledger.backlog.ready.priorityOf(offset + 1) >= 0;
+    const maxBytes = isInRun ? RUN_READ_BYTES : readBytesFor(offsets, index);
+    const span = this.fetched.find((span) => covers(span, offset)) ?? source.spanAt(offset, maxBytes);
+    if (!(span instanceof Promise)) {
+      this.taken.push(span);
+      return span;
+    }
+    const reads: (Span | Promise<Span>)[] = [span];
+    const ahead = maxBytes === LONE_READ_BYTES ? this.machine.nextReady(READS_AT_ONCE) : [];
+    for (const other of ahead) if (other !== offset) reads.push(source.spanAt(other, LONE_READ_BYTES));
+    this.isFetching = true;
+    this.beside(Promise.all(reads.map(async (read) => read)), (spans) => {
+      this.isFetching = false;
+      this.fetched = spans ?? [];
+      if (!spans) this.fetchTrouble = this.trouble;
+    });
+    return undefined;
+  }
+
+  /** Calls `done` with what was read, or with nothing once `trouble` says why not. */
+  private beside<T>(reading: Promise<T>, done: (result: T | undefined) => void): void {
+    const { tasks, context } = this.site.services;
+    reading.catch(() => undefined);
+    tasks.spawn(`reading a subscription's records`, async (signal) => {
+      let result: T | undefined;
+      try {
+        result = await abortable(reading, signal);
+      } catch (error) {
+        this.trouble = asRefusal(error);
+        if (this.trouble.kind === 'corrupt') {
+          context.runtime.log.error({ err: error, subscription: this.row.name }, 'a subscription met damaged data');
+        }
+      }
+      if (this.closed) return;
+      done(result);
+      this.wake();
+    });
+  }
+
+  private work(): void {
+    this.isAwake = false;
+    this.taken = [];
+    if (this.closed) return;
+    const { machine, site } = this;
+    if (!site.isHeldBack) {
+      machine.advance(this.nowMs(), TIMERS_PER_TURN);
+      this.scan();
+      this.undertaker.start();
+      this.setAlarm();
+    }
+    this.charge();
+    if (machine.undrained > 0) site.changed(this);
+    this.notify();
+  }
+
+  private charge(): void {
+    const { sizeBytes } = this.ledger;
+    this.site.services.memory.usedBytes += sizeBytes - this.chargedBytes;
+    this.chargedBytes = sizeBytes;
+  }
+
+  private setAlarm(): void {
+    const atMs = this.ledger.backlog.timers.firstTimeMs;
+    if (atMs >= (this.alarm?.atMs ?? Infinity)) return;
+    this.alarm?.timer.cancel();
+    const timer = this.site.services.context.runtime.clock.after(Math.max(1, atMs - this.nowMs()), () => {
+      this.alarm = undefined;
+      this.wake();
+    });
+    this.alarm = { timer, atMs };
+  }
+
+  /** Drops what the log has lost. */
+  private catchUpWithStart(): void {
+    const { startOffset } = this.site.shard.log;
+    if (startOffset === this.seenStartOffset) return;
+    this.seenStartOffset = startOffset;
+    const { cursor, backlog } = this.ledger;
+    if (Math.min(cursor, backlog.unfinished.first) < startOffset) this.machine.emit([Op.dropBelow, startOffset]);
+  }
+
+  private wantsScan(): boolean {
+    const { site, ledger } = this;
+    if (this.isScanning || this.trouble || ledger.cursor >= site.stableOffset || this.isOverBudget) return false;
+    const isCold = ledger.cursor < site.shard.log.committedOffset;
+    return !isCold || this.row.settings.priorities === 'strict' || ledger.backlog.ready.size < LOOK_AHEAD_RECORDS;
+  }
+
+  private scan(): void {
+    this.catchUpWithStart();
+    for (let spans = 0; this.wantsScan(); spans++) {
+      if (spans === SPANS_PER_TURN) return this.wake();
+      let span: Span | Promise<Span>;
+      try {
+        span = this.site.source.spanAt(this.ledger.cursor, RUN_READ_BYTES);
+      } catch (error) {
+        this.trouble = asRefusal(error);
+        return;
+      }
+      if (span instanceof Promise) {
+        this.isScanning = true;
+        return this.beside(span, (read) => {
+          this.isScanning = false;
+          this.catchUpWithStart();
+          if (read) this.scanOver(read);
+        });
+      }
+      this.scanOver(span);
+    }
+  }
+
+  private scanOver(span: Span): void {
+    const { site, row } = this;
+    if (!site.source.isCurrentAt(span, this.ledger.cursor)) return;
+    const lossOffset = settingsOf(site.topic).compacts ? (row.starts[site.partition]?.endOffset ?? 0) : Infinity;
+    try {
+      scanSpan(this.machine, site, span, { nowMs: this.nowMs(), lossOffset });
+    } catch (error) {
+      this.trouble = asRefusal(error);
+    }
+    this.scannedAtMs = site.services.context.runtime.clock.monotonicMs();
+    this.charge();
+  }
+}

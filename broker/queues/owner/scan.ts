@@ -1,0 +1,53 @@
+/** Moves a subscription's cursor over stored batches. */
+import { codecOf, recordCountOf } from '#protocol/batch-header';
+import { QUEUE_HEADER_PREFIX } from '#protocol/queue-headers';
+import { Counter, Op } from '../core/deltas.ts';
+import type { QueueMachine } from '../core/machine.ts';
+import type { Batch, Span } from './record-source.ts';
+import type { Site } from './site.ts';
+
+const PREFIX = Buffer.from(QUEUE_HEADER_PREFIX);
+
+export interface ScanOptions {
+  nowMs: number;
+  /** An offset from here on that has no record was published to the subscription, and compacted away unseen. */
+  lossOffset: number;
+}
+
+/** Whether the batch has a record at each offset, and provably none has a header that subscriptions act on. */
+function isPlain({ bytes, baseOffset, endOffset }: Batch): boolean {
+  return codecOf(bytes) === 0 && recordCountOf(bytes) === endOffset - baseOffset && !bytes.includes(PREFIX);
+}
+
+/** Scans from the cursor, which `span` covers, to the span's end or the stable offset. */
+export function scanSpan(machine: QueueMachine, site: Site, span: Span, { nowMs, lossOffset }: ScanOptions): void {
+  const endOffset = Math.min(span.endOffset, site.stableOffset);
+  let next = machine.ledger.cursor;
+  const skipTo = (offset: number): void => {
+    const lost = offset - Math.max(next, lossOffset);
+    if (lost > 0) machine.emit([Op.count, Counter.lost, lost]);
+  };
+  for (const batch of span.batches) {
+    if (batch.endOffset <= next) continue;
+    if (batch.baseOffset >= endOffset) break;
+    if (!site.committed.isCommittedData(batch.bytes)) {
+      skipTo(batch.baseOffset);
+    } else if (machine.admitsUnseen && isPlain(batch)) {
+      skipTo(batch.baseOffset);
+      machine.emit([Op.admit, Math.max(next, batch.baseOffset), batch.endOffset, 0]);
+    } else {
+      for (const record of site.source.recordsOf(span, batch)) {
+        if (record.offset < next) continue;
+        skipTo(record.offset);
+        machine.scan(record, nowMs);
+        next = record.offset + 1;
+      }
+      skipTo(batch.endOffset);
+    }
+    next = batch.endOffset;
+    // So that damage in a later batch does not have this one counted twice.
+    machine.endScan(next);
+  }
+  skipTo(endOffset);
+  machine.endScan(endOffset);
+}

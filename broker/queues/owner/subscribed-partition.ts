@@ -1,0 +1,243 @@
+/**
+ * The subscriptions of one open partition, and their section of its journal.
+ *
+ * - There is a queue for each subscription that the replica has on the topic, from `start` until the hand-over.
+ * - A ledger is the journal's entries plus its machine's undrained deltas.
+ */
+import type { TopicRow } from '#metadata/rows';
+import { recordCountOf } from '#protocol/batch-header';
+import { type WeirError, invalid } from '#runtime/errors';
+import { type JournalSection, SECTIONS, type Shard } from '../../streams/types.ts';
+import type { CommittedLog } from '../../topics/committed-log.ts';
+import { notLeader } from '../../topics/lookup.ts';
+import { asRefusal } from '../../topics/outcome.ts';
+import type { Attachment, Partition } from '../../topics/partition.ts';
+import { settingsOf } from '../../topics/topic-configs.ts';
+import { EntryDecoder, encodeDeltas, encodeDrop } from '../core/entries.ts';
+import { Ledger } from '../core/ledger.ts';
+import { PartitionQueue } from './partition-queue.ts';
+import { RecordSource } from './record-source.ts';
+import type { QueueServices, Site } from './site.ts';
+
+const ROOM_WAIT_MS = 10_000;
+/** Changes that nobody waits for, such as the scan's, ride with the next commit or go after this. */
+const LAZY_COMMIT_MS = 50;
+
+export class SubscribedPartition implements Attachment, Site, JournalSection {
+  readonly id = SECTIONS.queues;
+  readonly section: JournalSection = this;
+  readonly source: RecordSource;
+  readonly partition: number;
+  readonly queues = new Map<number, PartitionQueue>();
+  /** The highest offset that the log has been asked to trim to, for having been finished. */
+  releasedOffset = 0;
+  host!: Partition;
+
+  private lastTopic: TopicRow;
+  private readonly ledgers = new Map<number, Ledger>();
+  private readonly decoder = new EntryDecoder();
+  private readonly dirty = new Set<PartitionQueue>();
+  private dropped: number[] = [];
+  private state: 'opening' | 'serving' | 'closed' = 'opening';
+  private waitingForRoom: Promise<void> | undefined;
+  private writeFailure: WeirError | undefined;
+  private isCommitDue = false;
+  private unwatch: (() => void) | undefined;
+
+  constructor(
+    readonly services: QueueServices,
+    readonly shard: Shard,
+    readonly committed: CommittedLog,
+    private readonly onSubscribed: (partition: SubscribedPartition) => void,
+  ) {
+    const { view } = services.context.metadata;
+    const row = view.shards.get(shard.id);
+    const topic = view.topics.get(row?.topicId ?? '');
+    if (!row || !topic) throw notLeader();
+    this.partition = row.number;
+    this.lastTopic = topic;
+    this.source = new RecordSource(shard.log, committed, services.cache);
+  }
+
+  get topic(): TopicRow {
+    return (this.lastTopic = this.services.context.metadata.view.topics.get(this.lastTopic.id) ?? this.lastTopic);
+  }
+
+  get closed(): boolean {
+    return this.state === 'closed';
+  }
+
+  get stableOffset(): number {
+    return this.committed.stableOffset;
+  }
+
+  get keptOffset(): number {
+    return Math.max(this.shard.log.startOffset, this.releasedOffset);
+  }
+
+  get isHeldBack(): boolean {
+    return this.waitingForRoom !== undefined;
+  }
+
+  replay(part: Buffer): void {
+    const entry = this.decoder.decode(part);
+    if (!entry) return;
+    const [subscriptionId, deltas] = entry;
+    if (!deltas) return void this.ledgers.delete(subscriptionId);
+    const ledger = this.ledgerOf(subscriptionId);
+    for (const delta of deltas) ledger.apply(delta);
+  }
+
+  *checkpoint(): Iterable<Buffer> {
+    for (const queue of this.queues.values()) queue.machine.drain();
+    for (const [subscriptionId, ledger] of this.ledgers) yield* encodeDeltas(subscriptionId, ledger.checkpoint());
+  }
+
+  start(host: Partition): Promise<void> {
+    this.shard.signal.throwIfAborted();
+    this.host = host;
+    this.state = 'serving';
+    this.follow();
+    return Promise.resolve();
+  }
+
+  /** Refuses a batch while a subscription is `weir.max.backlog` behind. */
+  admit(batch: Buffer): void {
+    if (this.queues.size === 0) return;
+    const { topic } = this;
+    const { maxBacklog } = settingsOf(topic);
+    if (maxBacklog === Infinity) return;
+    for (const { unfinished, row } of this.queues.values()) {
+      // A batch that is larger than the limit gets into an empty queue, or it never would.
+      if (unfinished === 0 || unfinished + recordCountOf(batch) <= maxBacklog) continue;
+      const state = `the subscription ${row.name} has ${unfinished} unfinished records in partition ${this.partition}`;
+      throw invalid(
+        'POLICY_VIOLATION',
+        `The backlog of ${topic.name} is full: ${state}; weir.max.backlog is ${maxBacklog}`,
+      );
+    }
+  }
+
+  async handOver(): Promise<void> {
+    if (this.state !== 'serving') return;
+    this.close();
+    if (this.hasPending) await this.commit();
+  }
+
+  /** Brings the queues in line with the replica. */
+  follow(): void {
+    if (this.state !== 'serving') return;
+    const { catalog, context } = this.services;
+    for (const subscriptionId of this.ledgers.keys()) {
+      if (context.metadata.view.subscriptions.get(subscriptionId)) continue;
+      const queue = this.queues.get(subscriptionId);
+      queue?.close();
+      if (queue) this.dirty.delete(queue);
+      this.queues.delete(subscriptionId);
+      this.ledgers.delete(subscriptionId);
+      this.dropped.push(subscriptionId);
+      this.commitSoon();
+    }
+    for (const row of catalog.ofTopic(this.topic.id)) {
+      const known = this.queues.get(row.id);
+      if (known) {
+        if (known.row !== row) known.follow(row);
+        continue;
+      }
+      this.unwatch ??= this.watchLog();
+      const queue = new PartitionQueue(this, row, this.ledgerOf(row.id));
+      this.queues.set(row.id, queue);
+      this.services.opened(queue);
+    }
+  }
+
+  changed(queue: PartitionQueue): void {
+    this.dirty.add(queue);
+    this.commitSoon();
+  }
+
+  async commit(): Promise<void> {
+    if (this.hasPending && !this.waitingForRoom) {
+      const room = this.services.context.shards.room('reserved', ROOM_WAIT_MS);
+      if (!room) this.write();
+      else this.waitingForRoom = this.writeOnce(room);
+    }
+    if (this.waitingForRoom) await this.waitingForRoom;
+    await this.shard.journal.whenSafe();
+  }
+
+  tick(): void {
+    let neededOffset = Infinity;
+    for (const queue of this.queues.values()) {
+      queue.tick();
+      neededOffset = Math.min(neededOffset, queue.ledger.cursor, queue.ledger.backlog.unfinished.first);
+    }
+    this.source.forgetBelow(neededOffset);
+    if (this.hasPending) this.commitSoon();
+  }
+
+  close(): void {
+    this.state = 'closed';
+    this.unwatch?.();
+    for (const queue of this.queues.values()) {
+      if (queue.machine.undrained > 0) this.dirty.add(queue);
+      queue.close();
+    }
+    this.source.forgetBelow(Infinity);
+  }
+
+  private get hasPending(): boolean {
+    return this.dirty.size + this.dropped.length > 0;
+  }
+
+  private ledgerOf(subscriptionId: number): Ledger {
+    if (!this.ledgers.has(subscriptionId)) this.ledgers.set(subscriptionId, new Ledger());
+    return this.ledgers.get(subscriptionId)!;
+  }
+
+  private watchLog(): () => void {
+    const { shard } = this;
+    this.onSubscribed(this);
+    return shard.log.watch(() => {
+      if (shard.signal.aborted) this.close();
+      else for (const queue of this.queues.values()) queue.wake();
+    });
+  }
+
+  private commitSoon(): void {
+    if (this.isCommitDue) return;
+    this.isCommitDue = true;
+    const { context, tasks } = this.services;
+    context.runtime.clock.after(LAZY_COMMIT_MS, () => {
+      this.isCommitDue = false;
+      // What fails stays pending, for the next tick.
+      if (this.hasPending && !this.closed)
+        tasks.spawn('journalling subscriptions', () => this.commit().catch(asRefusal));
+    });
+  }
+
+  private async writeOnce(room: Promise<void>): Promise<void> {
+    try {
+      await room;
+      this.write();
+    } finally {
+      this.waitingForRoom = undefined;
+      for (const queue of this.queues.values()) queue.wake();
+    }
+  }
+
+  private write(): void {
+    const entries = this.dropped.flatMap((subscriptionId) => [...encodeDrop(subscriptionId)]);
+    for (const { row, machine } of this.dirty)
+      for (const part of encodeDeltas(row.id, machine.drain())) entries.push(part);
+    if (this.writeFailure) throw this.writeFailure;
+    try {
+      this.shard.journal.append(this, ...entries);
+    } catch (error) {
+      // The shard takes no more writes. Memory is ahead of the journal for good, so every later commit fails too.
+      throw (this.writeFailure = asRefusal(error));
+    }
+    this.dropped = [];
+    this.dirty.clear();
+  }
+}
