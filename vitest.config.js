@@ -13,6 +13,7 @@ const realProcesses = { testTimeout: 180_000, hookTimeout: 600_000, globalSetup:
 export default defineConfig({
   resolve: { alias: [{ find: /^#(\w+\/.*)$/, replacement: `${root}$1.ts` }] },
   test: {
+    expect: { poll: { timeout: 20_000 } },
     projects: [
       tier('unit', { testTimeout: 30_000 }),
       tier('simulation', { testTimeout: 600_000 }),

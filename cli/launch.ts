@@ -7,6 +7,7 @@ import { openStore } from '#objectstore/open-store';
 import { ThreadedInspector } from '#protocol/threaded-inspector';
 import { messageOf, WeirError } from '#runtime/errors';
 import { type Address, formatAddress } from '#runtime/network';
+import { BufferPool } from '#runtime/buffer-pool';
 import { nodeClock } from '#runtime/node/clock';
 import { nodeDisk } from '#runtime/node/disk';
 import { nodeLogger } from '#runtime/node/log';
@@ -97,6 +98,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     random: nodeRandom,
     disk: nodeDisk,
     network: nodeNetwork,
+    buffers: new BufferPool(),
     log,
     metrics,
     fatal,

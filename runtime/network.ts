@@ -4,7 +4,7 @@ export interface Address {
 }
 
 export interface SocketEvents {
-  /** The receiver may keep and change `chunk`. */
+  /** `chunk` is only lent: the receiver copies what it keeps beyond this call. */
   data(chunk: Buffer): void;
   /** `write` returned false, and the queue has emptied since. */
   drain(): void;
@@ -17,8 +17,11 @@ export interface Socket {
   readonly remote: Address;
   /** Starts reading. Call it once. */
   start(events: SocketEvents): void;
-  /** Queues `parts`, which must not change afterwards. False asks the writer to wait for `drain`. */
-  write(parts: readonly Buffer[]): boolean;
+  /**
+   * Queues `parts`, which must not change until `sent` runs; after a failure it never does. False asks the writer to wait
+   * for `drain`.
+   */
+  write(parts: readonly Buffer[], sent?: () => void): boolean;
   pause(): void;
   resume(): void;
   /** Closes once what is queued has been sent. */

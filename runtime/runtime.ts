@@ -1,3 +1,4 @@
+import type { BufferPool } from './buffer-pool.ts';
 import type { Clock } from './clock.ts';
 import type { Disk } from './disk.ts';
 import type { Logger } from './log.ts';
@@ -11,6 +12,7 @@ export interface Runtime {
   readonly random: Random;
   readonly disk: Disk;
   readonly network: Network;
+  readonly buffers: BufferPool;
   readonly log: Logger;
   readonly metrics: Metrics;
   /** Reports that this incarnation cannot go on: a failed fsync, a broken invariant, a fence. The host stops it. */

@@ -3,7 +3,7 @@
  *
  * - A block is in at most one extent, from the moment its fetch is asked for, so concurrent readers share a request.
  * - Bytes leave only through `verified`. An extent that fails, to load or to verify, is forgotten.
- * - Buffers are never reused, so a reader may keep a view of one after its eviction.
+ * - An evicted extent's buffer is used again, unless a reader waits for it. So a reader copies out in one turn.
  * - Extents leave in the order they came. Under least-recently-used, what a replay has just finished with would
  *   outlive what has been read ahead for it.
  */
@@ -11,6 +11,7 @@ import { TAIL_BYTES, type SegmentSource, fetchBytes, fetchIndex } from '#objects
 import type { Block, LocatedRange } from '#objectstore/segment-types';
 import { verifyBlock } from '#objectstore/segment';
 import type { ObjectStore } from '#objectstore/store';
+import type { BufferPool } from '#runtime/buffer-pool';
 import { kindOf } from '#runtime/errors';
 import type { Tasks } from '#runtime/tasks';
 import type { ColdBudget } from './cold-reader-budget.ts';
@@ -42,12 +43,15 @@ export interface Extent extends Readonly<Span> {
   /** Set when `loaded` resolves. */
   bytes: Buffer | undefined;
   loaded: Promise<void>;
+  /** How many wait for `loaded`. They count themselves. */
+  readers: number;
   /** By block number, from `first`. */
   readonly isVerified: Uint8Array;
 }
 
 export interface BlockCacheOptions {
   store: ObjectStore;
+  buffers: BufferPool;
   budget: ColdBudget;
   tasks: Tasks;
   capacity: { blockBytes: number; indexBytes: number };
@@ -95,7 +99,7 @@ export class BlockCache {
     const extent = this.addExtent(segment, span);
     const { position, sizeBytes } = extent;
     extent.loaded = this.options.budget
-      .run(sizeBytes, () => fetchBytes(segment.source, position, Buffer.allocUnsafeSlow(sizeBytes)))
+      .run(sizeBytes, () => fetchBytes(segment.source, position, this.options.buffers.take(sizeBytes)))
       .then(
         (bytes) => this.fill(extent, bytes),
         (error: unknown) => {
@@ -156,6 +160,7 @@ export class BlockCache {
       sizeBytes: last.position + last.sizeBytes - position,
       bytes: undefined,
       loaded: Promise.resolve(),
+      readers: 0,
       isVerified: new Uint8Array(end - first),
     };
     segment.extents.fill(extent, first, end);
@@ -171,6 +176,7 @@ export class BlockCache {
     for (const oldest of this.extents) {
       if (this.blockBytes <= this.options.capacity.blockBytes) break;
       this.evict(oldest);
+      if (oldest.readers === 0) this.options.buffers.giveBack(oldest.bytes!);
     }
   }
 

@@ -30,7 +30,7 @@ const SMALL_BLOCK_BYTES = 64 * KiB;
 const NOTHING = Buffer.alloc(0);
 
 export interface ColdReaderOptions {
-  runtime: TaskRuntime & Pick<Runtime, 'metrics'>;
+  runtime: TaskRuntime & Pick<Runtime, 'metrics' | 'buffers'>;
   store: ObjectStore;
   /** For blocks. Indexes get a quarter as much again. */
   cacheBytes: number;
@@ -65,13 +65,11 @@ class Gathering {
     return { from: start, to: at };
   }
 
-  /** Going on into another extent costs a copy of everything, which is not worth it for the last half. */
-  get wantsAnotherPiece(): boolean {
-    return !this.isFull && this.sizeBytes < this.limits.maxBytes / 2;
-  }
-
   toBuffer(): Buffer {
-    return this.pieces.length === 1 ? this.pieces[0]! : Buffer.concat(this.pieces, this.sizeBytes);
+    const bytes = this.limits.allocate?.(this.sizeBytes) ?? Buffer.allocUnsafe(this.sizeBytes);
+    let at = 0;
+    for (const piece of this.pieces) at += piece.copy(bytes, at);
+    return bytes;
   }
 }
 
@@ -90,7 +88,7 @@ export class ColdReader {
     this.indexCacheBytes = Math.max(cacheBytes / 4, SMALLEST_INDEX_CACHE_BYTES);
     this.largestExtentBytes = cacheBytes / 4;
     const capacity = { blockBytes: cacheBytes, indexBytes: this.indexCacheBytes };
-    this.cache = new BlockCache({ store, budget: this.budget, tasks: this.tasks, capacity });
+    this.cache = new BlockCache({ store, buffers: runtime.buffers, budget: this.budget, tasks: this.tasks, capacity });
     // Cursors look twice as far as they read ahead, and the last third holds what is being served.
     this.cursors = new Cursors(runtime.clock, Math.min(cacheBytes / 3, MAX_READ_AHEAD_BYTES));
     this.register(runtime);
@@ -113,7 +111,9 @@ export class ColdReader {
       const number = findBlock(segment.blocks, range, offset);
       const extent = segment.extents[number] ?? this.fetchFor(cursor, segment, number);
       this.reads[extent.bytes && segment === opening ? 'hit' : 'miss']++;
+      extent.readers++;
       if (!extent.bytes) await extent.loaded;
+      extent.readers--;
       this.gather(gathering, range, extent, number);
       this.gatherCached(gathering, upcoming);
     } catch (error) {
@@ -122,8 +122,9 @@ export class ColdReader {
     } finally {
       this.cursors.end(cursor, gathering);
     }
+    const batches = gathering.toBuffer();
     if (cursor.reads > 1) this.readAhead(cursor);
-    return gathering.toBuffer();
+    return batches;
   }
 
   /** The first batch of `range` that ends above `fromOffset` and whose largest time is at or above `timestamp`. */
@@ -134,12 +135,14 @@ export class ColdReader {
       const block = segment.blocks[number]!;
       if (block.maxTimestamp < timestamp) continue;
       const extent = segment.extents[number] ?? this.fetchFor(undefined, segment, number);
-      await extent.loaded;
+      extent.readers++;
+      if (!extent.bytes) await extent.loaded;
+      extent.readers--;
       const bytes = this.cache.verified(extent, number);
       const start = block.position - extent.position;
       for (let at = start; at < start + block.sizeBytes; at += batchSizeBytes(bytes, at)) {
         if (endOffsetOf(bytes, at) > fromOffset && maxTimestampOf(bytes, at) >= timestamp) {
-          return bytes.subarray(at, at + batchSizeBytes(bytes, at));
+          return Buffer.from(bytes.subarray(at, at + batchSizeBytes(bytes, at)));
         }
       }
     }
@@ -178,7 +181,7 @@ export class ColdReader {
   private gatherCached(gathering: Gathering, ranges: readonly LocatedRange[]): void {
     for (const range of ranges) {
       while (gathering.endOffset < range.endOffset) {
-        const segment = gathering.wantsAnotherPiece ? this.cache.peek(range.key) : undefined;
+        const segment = gathering.isFull ? undefined : this.cache.peek(range.key);
         if (!segment) return;
         const number = findBlock(segment.blocks, range, gathering.endOffset);
         const extent = segment.extents[number];

@@ -166,9 +166,10 @@ export class Flusher {
 
   private async fill(data: Buffer, { position, endPosition, shares }: Flight): Promise<void> {
     const { log } = this.options.writer;
+    const { buffers } = this.options.runtime;
     let span: Buffer | undefined;
     if (position < log.cachedPosition) {
-      span = Buffer.allocUnsafe(endPosition - position);
+      span = buffers.take(endPosition - position);
       await log.read(position, span);
       // Damage found now still leaves the mirror's copy; damage committed would not.
       parseFrames(span, position);
@@ -183,6 +184,7 @@ export class Flusher {
         at += sizeBytes;
       }
     }
+    if (span) buffers.giveBack(span);
   }
 
   private async commitInOrder(signal: AbortSignal): Promise<never> {

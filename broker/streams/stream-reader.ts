@@ -45,7 +45,7 @@ export class StreamReader {
     }
     if (end === first) return NOTHING;
     if (!cached) return this.readWal(stream, first, end);
-    const bytes = Buffer.allocUnsafe(sizeBytes);
+    const bytes = options.allocate?.(sizeBytes) ?? Buffer.allocUnsafe(sizeBytes);
     for (let entry = first, at = 0; entry < end; at += tail.sizeBytes(entry++)) {
       this.log.copyCached(tail.position(entry), tail.sizeBytes(entry), bytes, at);
     }
@@ -77,7 +77,7 @@ export class StreamReader {
     }
   }
 
-  private async readBucket(stream: OwnedStream, offset: number, options: Required<ReadOptions>): Promise<Buffer> {
+  private async readBucket(stream: OwnedStream, offset: number, options: ReadOptions): Promise<Buffer> {
     const { stored } = stream;
     for (;;) {
       const at = stored.firstEndingAbove(offset);

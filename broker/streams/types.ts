@@ -9,6 +9,8 @@ export interface ReadOptions {
   maxBytes: number;
   /** What to do when the first batch alone is larger than `maxBytes`. */
   oversized: 'whole' | 'nothing';
+  /** Where the result's memory comes from, for a caller that can use it again. */
+  allocate?: (sizeBytes: number) => Buffer;
 }
 
 /** A run of a stream that lies in one segment. */

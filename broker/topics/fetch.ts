@@ -12,7 +12,7 @@ import { withDeadline } from '#runtime/clock';
 import { WeirError, invalid, retriable } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
 import type { BrokerContext } from '../context.ts';
-import type { Host } from '../streams/types.ts';
+import type { Host, ReadOptions } from '../streams/types.ts';
 import type { AbortedRange } from './aborted-ranges.ts';
 import { type CommittedLog, endOfBatches } from './committed-log.ts';
 import { FetchWaits, type Position, readyBytes, visibleEnd } from './fetch-wait.ts';
@@ -39,7 +39,7 @@ export interface PartitionRead extends LedPartitionRef {
  */
 export type Isolation = 'uncommitted' | 'committed' | 'committed-data';
 
-export interface FetchRequest {
+export interface FetchRequest extends Pick<ReadOptions, 'allocate'> {
   /** Earlier ones are served first when the limit is short. */
   reads: readonly PartitionRead[];
   minBytes: number;
@@ -126,7 +126,7 @@ export class Fetching {
         positions = this.locate(reads, isolation);
       }
     }
-    const { outcomes, cold } = this.startReads(positions, maxBytes);
+    const { outcomes, cold } = this.startReads(positions, maxBytes, request.allocate);
     if (cold.length > 0) await this.finishReads(outcomes, cold, positions);
     this.settle(outcomes, maxBytes);
     if (isolation !== 'uncommitted') {
@@ -187,6 +187,7 @@ export class Fetching {
   private startReads(
     positions: Outcome<Position>[],
     maxBytes: number,
+    allocate: FetchRequest['allocate'],
   ): { outcomes: Outcome<Fetched>[]; cold: ColdRead[] } {
     const cold: ColdRead[] = [];
     let leftBytes = maxBytes;
@@ -208,7 +209,7 @@ export class Fetching {
       try {
         const oversized = isFirst ? 'whole' : 'nothing';
         const forgottenBelow = position.committed?.aborted.forgottenBelow ?? 0;
-        const batches = log.read(offset, { endOffset, maxBytes: shareBytes, oversized });
+        const batches = log.read(offset, { endOffset, maxBytes: shareBytes, oversized, allocate });
         if (batches instanceof Promise)
           cold.push({ index, batches: this.account(batches, shareBytes), forgottenBelow });
         else fetched.batches = batches;

@@ -90,7 +90,7 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.runtime = host.runtime;
     this.errorOf = host.errorOf;
     this.principal = anonymous(socket.remote.host);
-    this.framer = new Framer(host.limits.frameBytes);
+    this.framer = new Framer(host.runtime.buffers, host.limits.frameBytes);
   }
 
   get missingBytes(): number {
@@ -170,18 +170,20 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
   flush(): void {
     this.isFlushDue = false;
     const parts: Buffer[] = [];
+    const lent: Buffer[] = [];
     let sizeBytes = 0;
     while (this.exchanges.peek()?.answer) {
-      const { answer, answerBytes, closeReason } = this.exchanges.shift()!;
+      const { answer, answerBytes, closeReason, loans } = this.exchanges.shift()!;
       if (closeReason !== undefined) this.isMuted = true;
       if (this.isMuted || this.state === 'closed') {
         this.releaseUnsent(answerBytes);
         continue;
       }
       for (const part of answer!) parts.push(part);
+      if (loans) for (const loan of loans) lent.push(loan);
       sizeBytes += answerBytes;
     }
-    if (sizeBytes > 0) this.write(parts, sizeBytes);
+    if (sizeBytes > 0) this.write(parts, sizeBytes, lent);
     this.pump();
     if (this.exchanges.length > 0) return;
     if (this.state === 'finishing') this.socket.end();
@@ -280,9 +282,10 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.reading = reading;
   }
 
-  private write(parts: Buffer[], sizeBytes: number): void {
+  private write(parts: Buffer[], sizeBytes: number, lent: Buffer[]): void {
     this.host.traffic.sentBytes += sizeBytes;
-    if (this.socket.write(parts)) this.releaseUnsent(sizeBytes);
+    const sent = lent.length > 0 ? (): void => lent.forEach((loan) => this.runtime.buffers.giveBack(loan)) : undefined;
+    if (this.socket.write(parts, sent)) this.releaseUnsent(sizeBytes);
     else this.congestedBytes += sizeBytes;
   }
 

@@ -36,13 +36,15 @@ export class Exchange implements RequestContext {
   answerBytes = 0;
   /** Set if the connection is to be closed in place of an answer. */
   closeReason: string | undefined;
+  /** What `allocate` has given out. */
+  loans: Buffer[] | undefined;
   private request: unknown;
 
   /** Throws an `invalid` error if the frame is malformed. */
   constructor(
     private readonly owner: ExchangeOwner,
     readonly handler: Handler,
-    frame: Buffer,
+    private readonly frame: Buffer,
   ) {
     const { version, correlationId, clientId, request } = decodeRequest(handler.api, frame);
     this.broker = owner.broker;
@@ -58,6 +60,16 @@ export class Exchange implements RequestContext {
   }
 
   readonly admit = (): void => this.owner.onAdmitted(this);
+
+  readonly releaseRequest = (): void => void this.runtime.buffers.giveBack(this.frame);
+
+  readonly allocate = (sizeBytes: number): Buffer => {
+    // A read from the bucket may end after its fetch has been answered without it.
+    if (this.answer) return Buffer.allocUnsafe(sizeBytes);
+    const loan = this.runtime.buffers.take(sizeBytes);
+    (this.loans ??= []).push(loan);
+    return loan;
+  };
 
   run(): void {
     let answer;

@@ -1,13 +1,17 @@
+import { NO_BYTES } from '#protocol/api';
 import { readInt32 } from '#protocol/int64';
 import { SIZE_PREFIX_BYTES } from '#protocol/messages';
-import { invalid } from '#runtime/errors';
+import type { BufferPool } from '#runtime/buffer-pool';
+import { invalid, type WeirError } from '#runtime/errors';
 import { Queue } from '#runtime/queue';
 import { KiB } from '#runtime/sizes';
 
 /** An API key, a version and a correlation id. */
 const MIN_FRAME_BYTES = 8;
-/** Smaller chunks are joined, or a client that sends a byte at a time would cost a Buffer for each. */
-const TRICKLE_BYTES = KiB;
+/** Frames below this that arrive together share one buffer. */
+const SMALL_FRAME_BYTES = 16 * KiB;
+/** A frame's buffer is at most this many times what has arrived of it, so a size that is only claimed costs nothing. */
+const GROWTH = 16;
 const TLS_HANDSHAKE = 0x1603;
 
 /** Other protocols' first bytes read as an absurd size. Naming them saves the user a search. */
@@ -21,107 +25,118 @@ function describeBadSize(sizeBytes: number, maxBytes: number): string {
   return `a request of ${sizeBytes} bytes; the limits are ${MIN_FRAME_BYTES} and ${maxBytes}`;
 }
 
-/**
- * Cuts a byte stream into size-prefixed frames. A frame inside one chunk is a view of it; one that spans chunks is
- * copied once, when all of it has arrived. Nothing is allocated for a size that is only claimed.
- */
-export class Framer {
-  /** Received and not yet returned by `next`, less a size prefix that has been read. */
-  bufferedBytes = 0;
-  private readonly chunks = new Queue<Buffer>();
-  /** The chunk after those in `chunks`, held back while it may still be joined. */
-  private trickle: Buffer | undefined;
-  /** How much of the first chunk has been taken. */
-  private at = 0;
-  /** The size of the frame that is arriving, or -1 before its prefix has. */
-  private frameBytes = -1;
+/** Small frames with their prefixes, of which those before `at` have been taken. */
+interface Run {
+  readonly bytes: Buffer;
+  at: number;
+}
 
-  constructor(private readonly maxFrameBytes: number) {}
+/** Cuts a byte stream into size-prefixed frames, copying each byte once. A large frame is a loan from the pool. */
+export class Framer {
+  /** Received and not yet returned by `next`, less the size prefixes that have been read. */
+  bufferedBytes = 0;
+  private readonly whole = new Queue<Run | Buffer>();
+  private prefix = 0;
+  private prefixBytes = 0;
+  /** The frame whose prefix has been read. */
+  private arriving: { sizeBytes: number; bytes: Buffer; filled: number } | undefined;
+  private failure: WeirError | undefined;
+
+  constructor(
+    private readonly buffers: BufferPool,
+    private readonly maxFrameBytes: number,
+  ) {}
 
   /** Whether the stream could end here without cutting a frame short. */
   get isEmpty(): boolean {
-    return this.bufferedBytes === 0 && this.frameBytes < 0;
+    return this.bufferedBytes === 0 && !this.arriving;
   }
 
   /** How much of the frame that is arriving has yet to come. */
   get missingBytes(): number {
-    return Math.max(this.frameBytes - this.bufferedBytes, 0);
+    return this.arriving ? this.arriving.sizeBytes - this.arriving.filled : 0;
   }
 
+  /** Keeps nothing of `chunk` itself. */
   push(chunk: Buffer): void {
     this.bufferedBytes += chunk.length;
-    if (chunk.length < TRICKLE_BYTES && this.chunks.length > 0) {
-      this.trickle = this.trickle ? Buffer.concat([this.trickle, chunk]) : chunk;
-      if (this.trickle.length >= TRICKLE_BYTES) this.queueTrickle();
-    } else {
-      this.queueTrickle();
-      this.chunks.push(chunk);
+    for (let at = 0; at < chunk.length && !this.failure;) {
+      if (this.arriving) {
+        at += this.fill(this.arriving, chunk, at);
+        continue;
+      }
+      const end = this.prefixBytes === 0 ? this.endOfSmallFrames(chunk, at) : at;
+      if (end === at) {
+        this.readPrefix(chunk[at++]!);
+        continue;
+      }
+      const bytes = Buffer.allocUnsafe(end - at);
+      at += chunk.copy(bytes, 0, at, end);
+      this.whole.push({ bytes, at: 0 });
     }
   }
 
   /** The next whole frame, without its prefix. Throws an `invalid` error at a size out of bounds. */
   next(): Buffer | undefined {
-    if (this.frameBytes < 0) {
-      if (this.bufferedBytes < SIZE_PREFIX_BYTES) return undefined;
-      const sizeBytes = this.takeSize();
-      if (sizeBytes < MIN_FRAME_BYTES || sizeBytes > this.maxFrameBytes) {
-        throw invalid('INVALID_REQUEST', describeBadSize(sizeBytes, this.maxFrameBytes));
-      }
-      this.frameBytes = sizeBytes;
+    const first = this.whole.peek();
+    if (!first && this.failure) throw this.failure;
+    if (!first) return undefined;
+    if (first instanceof Uint8Array) {
+      this.whole.shift();
+      this.bufferedBytes -= first.length;
+      return first;
     }
-    if (this.bufferedBytes < this.frameBytes) return undefined;
-    const frame = this.take(this.frameBytes);
-    this.frameBytes = -1;
-    return frame;
+    const start = first.at + SIZE_PREFIX_BYTES;
+    first.at = start + readInt32(first.bytes, first.at);
+    if (first.at === first.bytes.length) this.whole.shift();
+    this.bufferedBytes -= SIZE_PREFIX_BYTES + first.at - start;
+    return first.bytes.subarray(start, first.at);
   }
 
   clear(): void {
-    while (this.chunks.length > 0) this.chunks.shift();
-    this.trickle = undefined;
-    this.bufferedBytes = this.at = 0;
-    this.frameBytes = -1;
+    while (this.whole.length > 0) this.whole.shift();
+    this.arriving = this.failure = undefined;
+    this.bufferedBytes = this.prefixBytes = 0;
   }
 
-  private takeSize(): number {
-    const first = this.first();
-    if (first.length - this.at < SIZE_PREFIX_BYTES) return readInt32(this.take(SIZE_PREFIX_BYTES), 0);
-    const sizeBytes = readInt32(first, this.at);
-    this.advance(first, SIZE_PREFIX_BYTES);
-    return sizeBytes;
-  }
-
-  private take(sizeBytes: number): Buffer {
-    const first = this.first();
-    if (first.length - this.at >= sizeBytes) {
-      const view = first.subarray(this.at, this.at + sizeBytes);
-      this.advance(first, sizeBytes);
-      return view;
+  private endOfSmallFrames(chunk: Buffer, at: number): number {
+    const limitBytes = Math.min(SMALL_FRAME_BYTES, this.maxFrameBytes);
+    while (at + SIZE_PREFIX_BYTES <= chunk.length) {
+      const sizeBytes = readInt32(chunk, at);
+      const end = at + SIZE_PREFIX_BYTES + sizeBytes;
+      if (sizeBytes < MIN_FRAME_BYTES || sizeBytes > limitBytes || end > chunk.length) break;
+      at = end;
     }
-    const joined = Buffer.allocUnsafe(sizeBytes);
-    for (let filled = 0; filled < sizeBytes;) {
-      const chunk = this.first();
-      const copied = chunk.copy(joined, filled, this.at);
-      filled += copied;
-      this.advance(chunk, copied);
+    return at;
+  }
+
+  private readPrefix(byte: number): void {
+    const sizeBytes = (this.prefix = (this.prefix << 8) | byte);
+    if (++this.prefixBytes < SIZE_PREFIX_BYTES) return;
+    this.prefixBytes = 0;
+    this.bufferedBytes -= SIZE_PREFIX_BYTES;
+    if (sizeBytes < MIN_FRAME_BYTES || sizeBytes > this.maxFrameBytes) {
+      this.failure = invalid('INVALID_REQUEST', describeBadSize(sizeBytes, this.maxFrameBytes));
+    } else {
+      this.arriving = { sizeBytes, bytes: NO_BYTES, filled: 0 };
     }
-    return joined;
   }
 
-  private first(): Buffer {
-    return this.chunks.peek()!;
-  }
-
-  private advance(first: Buffer, sizeBytes: number): void {
-    this.bufferedBytes -= sizeBytes;
-    this.at += sizeBytes;
-    if (this.at < first.length) return;
-    this.chunks.shift();
-    this.at = 0;
-    if (this.chunks.length === 0) this.queueTrickle();
-  }
-
-  private queueTrickle(): void {
-    if (this.trickle) this.chunks.push(this.trickle);
-    this.trickle = undefined;
+  /** Returns how much of `chunk` the frame took. */
+  private fill(frame: NonNullable<Framer['arriving']>, chunk: Buffer, at: number): number {
+    const neededBytes = Math.min(frame.sizeBytes, frame.filled + chunk.length - at);
+    if (frame.bytes.length < neededBytes) {
+      const grown = this.buffers.take(Math.min(frame.sizeBytes, GROWTH * neededBytes));
+      frame.bytes.copy(grown, 0, 0, frame.filled);
+      this.buffers.giveBack(frame.bytes);
+      frame.bytes = grown;
+    }
+    const copied = chunk.copy(frame.bytes, frame.filled, at);
+    frame.filled += copied;
+    if (frame.filled === frame.sizeBytes) {
+      this.whole.push(frame.bytes);
+      this.arriving = undefined;
+    }
+    return copied;
   }
 }

@@ -27,6 +27,10 @@ export interface RequestContext {
   readonly signal: AbortSignal;
   /** For a pipelined handler: this request has taken its place in the order of writes, so the next may start. */
   readonly admit: () => void;
+  /** Says that nothing refers to the request's bytes any more, so that its frame can take another. */
+  readonly releaseRequest: () => void;
+  /** Memory for a part of the answer, which is used again once the answer has been sent. */
+  readonly allocate: (sizeBytes: number) => Buffer;
   /** Kafka's code and message for a failure. Reports a bug as fatal, and logs damage. */
   readonly errorOf: (error: unknown) => KafkaError;
 }

@@ -9,8 +9,8 @@ const SEND_QUEUE_BYTES = MiB;
 const TCP_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
 
 /**
- * Every socket reads into this, and each read is copied out at once. Node's `data` events stop at 64 KiB, so a large
- * request would take several reads, an allocation for each, and one more to join them.
+ * Every socket reads into this, and lends it to its receiver. Node's `data` events stop at 64 KiB, so a large request
+ * would take several reads, an allocation for each, and one more to join them.
  */
 const inbox = Buffer.allocUnsafeSlow(MiB);
 
@@ -53,14 +53,15 @@ class NodeSocket implements Socket {
     void this.closed.then((error) => events.close(error));
   }
 
-  write(parts: readonly Buffer[]): boolean {
+  write(parts: readonly Buffer[], sent?: () => void): boolean {
     const { tcp } = this;
     if (!tcp.writable) return true;
+    const done = sent && ((error?: Error | null): unknown => error || tcp.destroyed || sent());
     if (parts.length === 1) {
-      tcp.write(parts[0]!);
+      tcp.write(parts[0]!, done);
     } else {
       tcp.cork();
-      for (const part of parts) tcp.write(part);
+      parts.forEach((part, index) => tcp.write(part, index === parts.length - 1 ? done : undefined));
       tcp.uncork();
     }
     if (tcp.writableLength < SEND_QUEUE_BYTES) return true;
@@ -85,9 +86,7 @@ class NodeSocket implements Socket {
   }
 
   private receive(sizeBytes: number): boolean {
-    const chunk = Buffer.allocUnsafe(sizeBytes);
-    inbox.copy(chunk, 0, 0, sizeBytes);
-    this.events?.data(chunk);
+    this.events?.data(inbox.subarray(0, sizeBytes));
     return true;
   }
 }

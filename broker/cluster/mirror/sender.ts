@@ -156,7 +156,7 @@ export class MirrorSender implements Safety {
       const { channel } = this;
       const { endPosition } = span;
       const position = Math.max(span.position, committedPosition, this.sentPosition);
-      const bytes = Buffer.allocUnsafe(endPosition - position);
+      const bytes = this.runtime.buffers.take(endPosition - position);
       this.sentSpans++;
       if (position >= log.cachedPosition) {
         log.copyCached(position, bytes.length, bytes, 0);
@@ -176,7 +176,7 @@ export class MirrorSender implements Safety {
   }
 
   private transmit(channel: Channel, bytes: Buffer, endPosition: number): void {
-    const hasRoom = channel.send(Message.frames, encodeNumbers(this.sentPosition, endPosition), bytes);
+    const hasRoom = channel.sendLoan(Message.frames, encodeNumbers(this.sentPosition, endPosition), bytes);
     this.state = hasRoom ? 'ready' : 'blocked';
     this.sentPosition = endPosition;
     this.sentBytes += bytes.length;

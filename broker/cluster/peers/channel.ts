@@ -1,3 +1,4 @@
+import type { BufferPool } from '#runtime/buffer-pool';
 import { messageOf, retriable, type WeirError } from '#runtime/errors';
 import type { Socket } from '#runtime/network';
 import { KiB, MiB } from '#runtime/sizes';
@@ -25,7 +26,7 @@ export const Message = {
 } as const;
 
 export interface ChannelEvents {
-  /** If it throws, the channel closes. */
+  /** If it throws, the channel closes. The payload of `frames` is only lent; any other may be kept. */
   message(type: number, payload: Buffer): void;
   drain?(): void;
   close(reason: WeirError): void;
@@ -40,6 +41,7 @@ export class Channel {
 
   constructor(
     private readonly socket: Socket,
+    private readonly buffers: BufferPool,
     public events: ChannelEvents,
   ) {
     socket.start({
@@ -56,11 +58,20 @@ export class Channel {
 
   /** False asks the sender to wait for `drain`. */
   send(type: number, ...parts: Buffer[]): boolean {
+    return this.write(type, parts);
+  }
+
+  /** Like `send`, where `loan` is the last part, and goes back to the pool once it has been sent. */
+  sendLoan(type: number, head: Buffer, loan: Buffer): boolean {
+    return this.write(type, [head, loan], () => this.buffers.giveBack(loan));
+  }
+
+  private write(type: number, parts: Buffer[], sent?: () => void): boolean {
     if (this.closure) return false;
     const header = Buffer.allocUnsafe(HEADER_BYTES);
     header.writeUInt32BE(parts.reduce((sum, part) => sum + part.length, 0));
     header[4] = type;
-    return this.socket.write([header, ...parts]);
+    return this.socket.write([header, ...parts], sent);
   }
 
   pause(): void {
@@ -100,11 +111,13 @@ export class Channel {
         if (header.length < HEADER_BYTES) return;
         const sizeBytes = header.readUInt32BE(0);
         if (sizeBytes > this.maxBytes) return this.close(`a message of ${sizeBytes} bytes is over the limit`);
-        if (at + sizeBytes <= chunk.length) {
-          this.deliver(header[4]!, chunk.subarray(at, (at += sizeBytes)));
+        const type = header[4]!;
+        if (type === Message.frames && at + sizeBytes <= chunk.length) {
+          this.deliver(type, chunk.subarray(at, (at += sizeBytes)));
           continue;
         }
-        this.incoming = { type: header[4]!, payload: Buffer.allocUnsafe(sizeBytes), filled: 0 };
+        const payload = type === Message.frames ? this.buffers.take(sizeBytes) : Buffer.allocUnsafe(sizeBytes);
+        this.incoming = { type, payload, filled: 0 };
       }
       const { incoming } = this;
       const copied = chunk.copy(incoming.payload, incoming.filled, at);
@@ -113,6 +126,7 @@ export class Channel {
       if (incoming.filled < incoming.payload.length) return;
       this.incoming = undefined;
       this.deliver(incoming.type, incoming.payload);
+      this.buffers.giveBack(incoming.payload);
     }
   }
 

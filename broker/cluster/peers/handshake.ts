@@ -44,7 +44,7 @@ export function dial(runtime: Runtime, credentials: Credentials, address: Addres
     const socket = await runtime.network.connect(address, signal);
     const welcomed = deferred<Channel>();
     let nonces: Buffer[] | undefined;
-    const channel: Channel = new Channel(socket, {
+    const channel: Channel = new Channel(socket, runtime.buffers, {
       close: welcomed.reject,
       message(type, payload) {
         if (type === Message.challenge && !nonces) {
@@ -95,7 +95,7 @@ export function challenge(
 ): Channel {
   const nonce = runtime.random.bytes(NONCE_BYTES);
   const timer = runtime.clock.after(HANDSHAKE_TIMEOUT_MS, () => channel.close('it did not prove itself in time'));
-  const channel: Channel = new Channel(socket, {
+  const channel: Channel = new Channel(socket, runtime.buffers, {
     close(reason) {
       timer.cancel();
       closed(reason);

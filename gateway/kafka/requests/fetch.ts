@@ -28,7 +28,15 @@ export const fetch = defineHandler({
     });
     const { minBytes, maxBytes, maxWaitMs } = request;
     const isolation = request.isolationLevel === READ_COMMITTED ? 'committed' : 'uncommitted';
-    const outcomes = await broker.topics.fetch(principal, { reads, minBytes, maxBytes, maxWaitMs, isolation, signal });
+    const outcomes = await broker.topics.fetch(principal, {
+      reads,
+      minBytes,
+      maxBytes,
+      maxWaitMs,
+      isolation,
+      signal,
+      allocate: context.allocate,
+    });
 
     const hints = new LeaderHints(context);
     let next = 0;

@@ -70,6 +70,10 @@ export const produce = defineHandler({
     const answerWhen = request.acks === 0 ? 'appended' : 'safe';
     const producing = broker.topics.produce(principal, { writes, timeoutMs: request.timeoutMs, answerWhen });
     context.admit();
-    return producing.then((outcomes) => answer(request, writes, outcomes, context));
+    return producing.then((outcomes) => {
+      // A write that failed may still be in a queue, or with the thread that checks batches.
+      if (!outcomes.some((outcome) => outcome instanceof WeirError)) context.releaseRequest();
+      return answer(request, writes, outcomes, context);
+    });
   },
 });

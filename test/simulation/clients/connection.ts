@@ -65,7 +65,7 @@ export class Connection {
   }
 
   private receive(chunk: Buffer): void {
-    this.received = this.received.length === 0 ? chunk : Buffer.concat([this.received, chunk]);
+    this.received = Buffer.concat([this.received, chunk]);
     while (!this.closed && this.received.length >= 4 && this.received.length >= 4 + this.received.readInt32BE()) {
       const end = 4 + this.received.readInt32BE();
       const settle = this.waiting.shift();

@@ -3,6 +3,7 @@ import { messageOf } from '#runtime/errors';
 import type { Logger } from '#runtime/log';
 import type { Runtime } from '#runtime/runtime';
 import { SimulatedDisk } from './disk.ts';
+import { SpoilingPool } from './buffers.ts';
 import { Life } from './life.ts';
 import { RecordedMetrics } from './metrics.ts';
 import type { World } from './world.ts';
@@ -78,6 +79,7 @@ export class Process {
       disk: machine.disk.attach(life),
       network: world.network.attach(life),
       log: { debug: logAt('debug'), info: logAt('info'), warn: logAt('warn'), error: logAt('error') },
+      buffers: new SpoilingPool(),
       metrics: this.metrics,
       fatal: (error) => {
         if (life.dead) return;

@@ -1,5 +1,6 @@
 import { retriable } from '#runtime/errors';
 import type { Address, Socket, SocketEvents } from '#runtime/network';
+import { spoil } from './buffers.ts';
 import type { Life } from './life.ts';
 import type { Range, SeededRandom } from './random.ts';
 
@@ -23,6 +24,7 @@ const SILENT_DEATH_MS: Range = [100, 5000];
 interface Packet {
   dueMs: number;
   bytes?: Buffer;
+  sent?: () => void;
 }
 
 /** One end of a connection. It holds what is on its way to it. */
@@ -53,11 +55,13 @@ export class SimulatedSocket implements Socket {
     else this.wake();
   }
 
-  write(parts: readonly Buffer[]): boolean {
+  write(parts: readonly Buffer[], sent?: () => void): boolean {
     if (this.state !== 'open') return true;
     const { peer, wire } = this;
     const delayMs = wire.random.latency(wire.latencyMs);
     for (const bytes of parts) if (bytes.length > 0) peer.enqueue(delayMs, bytes);
+    const last = peer.inbox.at(-1);
+    if (last?.bytes && !last.sent) last.sent = sent;
     if (peer.inboxBytes >= wire.highWaterBytes) this.owesDrain = true;
     return !this.owesDrain;
   }
@@ -115,7 +119,9 @@ export class SimulatedSocket implements Socket {
     }
     let count = 1;
     while (inbox[count]?.bytes && inbox[count].dueMs <= nowMs) count++;
-    let chunk = Buffer.concat(inbox.splice(0, count).map(({ bytes }) => bytes!));
+    const packets = inbox.splice(0, count);
+    let chunk = Buffer.concat(packets.map(({ bytes }) => bytes!));
+    for (const { sent } of packets) sent?.();
     if (chunk.length > 1 && wire.random.chance(wire.splitChance)) {
       const cut = wire.random.integer(1, chunk.length - 1);
       inbox.unshift({ dueMs: nowMs + wire.random.latency(wire.latencyMs), bytes: chunk.subarray(cut) });
@@ -125,6 +131,7 @@ export class SimulatedSocket implements Socket {
     if (this.inboxBytes === 0 && peer.owesDrain) peer.life.defer(() => peer.drain());
     this.wake();
     events.data(chunk);
+    spoil(chunk);
   }
 
   private drain(): void {

@@ -56,7 +56,7 @@ function inPieces(socket, pieceBytes, onWrite) {
     if (hasEnded && pieces.length === 0) events.close();
   }
   function data(chunk) {
-    for (let at = 0; at < chunk.length; at += pieceBytes) pieces.push(chunk.subarray(at, at + pieceBytes));
+    for (let at = 0; at < chunk.length; at += pieceBytes) pieces.push(Buffer.from(chunk.subarray(at, at + pieceBytes)));
     deliver();
   }
   function close() {
@@ -66,7 +66,7 @@ function inPieces(socket, pieceBytes, onWrite) {
   return {
     remote: socket.remote,
     start: (given) => ((events = given), socket.start({ data, drain: () => given.drain(), close })),
-    write: (parts) => (onWrite(), socket.write(parts)),
+    write: (parts, sent) => (onWrite(), socket.write(parts, sent)),
     pause: () => (isPaused = true),
     resume: () => ((isPaused = false), queueMicrotask(deliver)),
     end: () => socket.end(),

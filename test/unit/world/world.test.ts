@@ -87,7 +87,7 @@ describe('the simulated network', () => {
     const seen = { chunks: [] as Buffer[], drains: 0, closes: [] as string[] };
     const watch = (name: string, socket: Socket) =>
       socket.start({
-        data: (chunk) => seen.chunks.push(chunk),
+        data: (chunk) => seen.chunks.push(Buffer.from(chunk)),
         drain: () => seen.drains++,
         close: () => seen.closes.push(name),
       });
