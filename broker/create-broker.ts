@@ -13,6 +13,7 @@ import type { Directory } from './cluster/types.ts';
 import type { BrokerContext } from './context.ts';
 import { Groups } from './groups/groups.ts';
 import { Queues } from './queues/queues.ts';
+import { Routing } from './routing/routing.ts';
 import type { BrokerSettings } from './settings.ts';
 import { Slots } from './slots/slots.ts';
 import { Topics } from './topics/topics.ts';
@@ -34,6 +35,7 @@ export interface Broker {
   readonly topics: Topics;
   readonly groups: Groups;
   readonly queues: Queues;
+  readonly routing: Routing;
   readonly cluster: ClusterAdmin;
   readonly directory: Directory;
   /** The first part of `stop`: gives this broker's partitions and slots to others, if there are any, while it serves. */
@@ -115,6 +117,7 @@ async function start(
     topics,
     groups,
     queues,
+    routing: new Routing(context, { topics }),
     cluster: admin,
     directory,
     handOver: (deadline) => membership.drain(deadline),

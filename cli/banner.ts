@@ -29,6 +29,7 @@ export function banner(plan: Plan, version: string, bound: RunningBroker['listen
   return [
     `Weir ${version} is ready as node ${plan.nodeId}${plan.zone === undefined ? '' : ` in zone ${plan.zone}`}.`,
     `  Kafka   ${formatAddress(bound.kafka)}${advertised}`,
+    `  gRPC    ${formatAddress(bound.grpc)}`,
     `  HTTP    http://${formatAddress(bound.http)} (/healthz, /readyz, /metrics)`,
     ...(bound.peer ? [`  Peers   ${formatAddress(bound.peer)}`] : []),
     `  Data    ${plan.dataDir}`,

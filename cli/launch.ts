@@ -1,5 +1,6 @@
 import { type Broker, createBroker } from '#broker/create-broker';
 import { type BrokerSettings, DEFAULT_TUNING, type Tuning } from '#broker/settings';
+import { serveGrpc } from '#gateway/grpc/serve';
 import { vitalRoutes, type Vitals } from '#gateway/http/routes';
 import { serveHttp } from '#gateway/http/server';
 import { serveKafka } from '#gateway/kafka/serve';
@@ -27,8 +28,10 @@ export interface HostOptions {
 export interface RunningBroker {
   /** What to give a Kafka client, as `host:port`. */
   readonly bootstrap: string;
+  /** What to give a gRPC client or `--server`, as `host:port`. */
+  readonly server: string;
   /** The addresses bound, with real ports where 0 was asked for. */
-  readonly listeners: Record<'kafka' | 'http', Address> & { peer?: Address };
+  readonly listeners: Record<'kafka' | 'grpc' | 'http', Address> & { peer?: Address };
   /** Flushes everything to the bucket. Rejects, and keeps the WAL, if that takes longer than the drain time-out. */
   stop(): Promise<void>;
   /** Stops without flushing, as a crash would. */
@@ -47,7 +50,7 @@ function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: 
     endpoints: {
       kafka: advertised(bound.kafka),
       http: advertised(bound.http),
-      grpc: null,
+      grpc: advertised(bound.grpc),
       peer: bound.peer ? advertised(bound.peer) : null,
     },
     walBytes: plan.walSize,
@@ -114,6 +117,8 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
   try {
     const kafka = await serveKafka(runtime, plan.kafka);
     closers.push(() => kafka.stop());
+    const grpc = await serveGrpc(runtime, plan.grpc);
+    closers.push(() => grpc.abort());
     const http = await serveHttp(plan.http, vitalRoutes({ phase: () => phase, scrape: () => metrics.scrape() }), log);
     closers.push(() => http.close());
     const drivers =
@@ -125,7 +130,12 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     const inspector = new ThreadedInspector(nodeClock);
     closers.push(() => inspector.close());
 
-    const listeners = { kafka: kafka.address, http: http.address, ...(drivers && { peer: drivers.address }) };
+    const listeners = {
+      kafka: kafka.address,
+      grpc: grpc.address,
+      http: http.address,
+      ...(drivers && { peer: drivers.address }),
+    };
     const settings = brokerSettings(plan, listeners, tuning);
     const broker = await createBroker({
       runtime,
@@ -140,6 +150,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
       throw failure.error;
     }
     kafka.attach(broker);
+    grpc.attach(broker);
     phase = 'ready';
 
     let ending: Promise<void> | undefined;
@@ -151,12 +162,14 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     };
     running = {
       bootstrap: formatAddress(settings.endpoints.kafka),
+      server: formatAddress(settings.endpoints.grpc!),
       listeners,
       async stop() {
-        await end(() => drain(broker, plan, () => kafka.stop()));
+        grpc.announceStop();
+        await end(() => drain(broker, plan, () => Promise.all([kafka.stop(), grpc.stop()])));
         if (failure) throw failure.error;
       },
-      abort: () => end(() => Promise.all([broker.abort(), kafka.stop()])),
+      abort: () => end(() => Promise.all([broker.abort(), kafka.stop(), grpc.abort()])),
     };
     return running;
   } catch (error) {

@@ -11,7 +11,7 @@ export type { HostOptions, RunningBroker };
 
 /**
  * Starts a broker in this process. The options are the flags of `weir serve` in camel case, such as
- * `{ dataDir, kafka: '127.0.0.1:0', http: '127.0.0.1:0' }`. `WEIR_` variables play no part.
+ * `{ dataDir, kafka: 0, grpc: 0, http: 0 }`. `WEIR_` variables play no part.
  */
 export async function startBroker({ tuning, onFatal, ...flags }: Flags & HostOptions = {}): Promise<RunningBroker> {
   return launchBroker(planBroker(resolveSettings([flagSource(flags)])), { tuning, onFatal });
@@ -42,9 +42,10 @@ export async function launchBroker(plan: Plan, { tuning, onFatal }: HostOptions)
   }
 
   let current = launch(plan);
-  const { bootstrap, listeners } = await current;
+  const { bootstrap, server, listeners } = await current;
   return {
     bootstrap,
+    server,
     listeners,
     async stop() {
       ending.abort(retriable('BROKER_NOT_AVAILABLE', 'stopped while outside the cluster; keep the data folder'));

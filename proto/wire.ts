@@ -1,13 +1,11 @@
-/** Joins the generated descriptors to grpc-js, for servers and clients alike. */
-import {
-  type DescMessage,
-  type DescMethod,
-  type MessageInitShape,
-  type MessageShape,
-  create,
-  fromBinary,
-  toBinary,
-} from '@bufbuild/protobuf';
+/**
+ * Joins the generated descriptors to grpc-js, for servers and clients alike. Messages have the shapes of
+ * @bufbuild/protobuf, whose own codec reflects on every field and is too slow for batches of records.
+ */
+import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import { Input } from './codec/bytes.ts';
+import { compileDecoder } from './codec/decoder.ts';
+import { compileEncoder } from './codec/encoder.ts';
 
 /** The trailers of a failed call. */
 export const ERROR_NAME_TRAILER = 'weir-error';
@@ -23,11 +21,36 @@ export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 }
 
-export function encoderOf<Schema extends DescMessage>(schema: Schema): (message: MessageInitShape<Schema>) => Buffer {
-  return (message) => asBuffer(toBinary(schema, create(schema, message)));
+/** A message to send. Any field may be left out or null, and a 64-bit one may be a number. */
+export type Outgoing<T> = T extends bigint
+  ? bigint | number
+  : T extends Uint8Array
+    ? Uint8Array
+    : T extends (infer Item)[]
+      ? readonly Outgoing<Item>[]
+      : T extends object
+        ? { [Key in keyof T as Exclude<Key, '$typeName' | '$unknown'>]?: Outgoing<T[Key]> | null | undefined }
+        : T;
+
+const encoders = new Map<DescMessage, ReturnType<typeof compileEncoder>>();
+const decoders = new Map<DescMessage, ReturnType<typeof compileDecoder>>();
+
+function compiled<T>(cache: Map<DescMessage, T>, schema: DescMessage, compile: (schema: DescMessage) => T): T {
+  if (!cache.has(schema)) cache.set(schema, compile(schema));
+  return cache.get(schema)!;
 }
 
-/** The `bytes` fields of a decoded message are views of its input. */
-export function decoderOf<Schema extends DescMessage>(schema: Schema): (bytes: Buffer) => MessageShape<Schema> {
-  return (bytes) => fromBinary(schema, bytes, { readUnknownFields: false });
+export function encoderOf<Schema extends DescMessage>(
+  schema: Schema,
+): (message: MessageInitShape<Schema> | Outgoing<MessageShape<Schema>>) => Buffer {
+  return compiled(encoders, schema, compileEncoder);
+}
+
+/** The `bytes` fields of a decoded message are Buffers, and views of its input. */
+export function decoderOf<Schema extends DescMessage>(
+  schema: Schema,
+  { maxItems = Infinity }: { maxItems?: number } = {},
+): (bytes: Buffer) => MessageShape<Schema> {
+  const read = compiled(decoders, schema, compileDecoder);
+  return (bytes) => read(new Input(bytes, maxItems), bytes.length) as MessageShape<Schema>;
 }

@@ -134,12 +134,23 @@ function readHeader(reader: Reader): RecordHeader {
  * `plain`, its decompressed payload. Damage is a `corrupt` error, though the CRC is not checked here.
  */
 export function readRecords(batch: Buffer, plain?: Buffer): StoredRecord[] {
+  const { reader, readRecord } = openRecords(batch, plain);
+  return reader.elements(recordCountOf(batch), readRecord);
+}
+
+/** As `readRecords`, one at a time: a batch can hold millions. */
+export function* recordsIn(batch: Buffer, plain?: Buffer): Generator<StoredRecord, undefined> {
+  const { readRecord } = openRecords(batch, plain);
+  for (let left = recordCountOf(batch); left > 0; left--) yield readRecord();
+}
+
+function openRecords(batch: Buffer, plain?: Buffer): { reader: Reader; readRecord: () => StoredRecord } {
   assert(plain !== undefined || codecOf(batch) === 0, 'a compressed batch is read with its decompressed payload');
   const baseOffset = baseOffsetOf(batch);
   const baseTimestamp = baseTimestampOf(batch);
   const appendTime = hasLogAppendTime(batch) ? maxTimestampOf(batch) : undefined;
   const reader = Reader.ofStored(plain ?? payloadOf(batch), 'a record batch');
-  return reader.elements(recordCountOf(batch), () => {
+  const readRecord = (): StoredRecord => {
     const end = reader.varint() + reader.at;
     reader.skip(1);
     const createTime = baseTimestamp + reader.varlong();
@@ -152,5 +163,6 @@ export function readRecords(batch: Buffer, plain?: Buffer): StoredRecord[] {
     };
     if (reader.at !== end) throw reader.malformed("a record's fields do not fill its length");
     return record;
-  });
+  };
+  return { reader, readRecord };
 }

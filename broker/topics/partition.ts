@@ -27,6 +27,7 @@ import type { JournalSection, Shard, Tenant } from '../streams/types.ts';
 import { CommittedLog } from './committed-log.ts';
 import { MAX_ABORTED_PER_PARTITION } from './limits.ts';
 import { notLeader } from './lookup.ts';
+import { isNumbered } from './numbered-producers.ts';
 import { ProducerCheckpoint, takeSnapshot } from './producer-checkpoint.ts';
 import type { ProducerState } from './producer-state.ts';
 
@@ -100,7 +101,8 @@ export class Partition implements Tenant {
     const opens = this.opensTransaction(batch);
     if (opens) this.checkAdmission(producerIdOf(batch), admittedNumber);
     // A log that never held a record has forgotten no producer, so an earlier batch is missing (KAFKA-15591).
-    if (this.shard.log.nextOffset === 0 && producerIdOf(batch) >= 0 && baseSequenceOf(batch) !== 0) {
+    const hasSequences = producerIdOf(batch) >= 0 && !isNumbered(producerIdOf(batch));
+    if (this.shard.log.nextOffset === 0 && hasSequences && baseSequenceOf(batch) !== 0) {
       throw invalid('OUT_OF_ORDER_SEQUENCE_NUMBER', 'The first batch of a new partition must have sequence 0');
     }
     for (const attachment of this.attachments.values()) attachment.admit?.(batch);

@@ -43,6 +43,8 @@ export interface ProduceRequest {
   timeoutMs: number;
   /** `appended` answers before the writes are safe, and so promises nothing. */
   answerWhen: 'safe' | 'appended';
+  /** `stop`: once a write is refused, so is each later one that has not been appended. */
+  onRefusal?: 'stop';
   /** Needed for transactional batches. */
   transaction?: TransactionRef;
 }
@@ -147,7 +149,7 @@ export class Producing {
       const nowMs = this.clock.nowMs();
       for (let index = 0; index < count; index++) {
         try {
-          this.start(call, index, nowMs);
+          if (call.stages[index] === 'new') this.start(call, index, nowMs);
         } catch (error) {
           this.fail(call, index, error);
         }
@@ -307,6 +309,10 @@ export class Producing {
     const write = call.request.writes[index]!;
     if (kind !== 'invalid') this.refused.note(write, write.batch, this.clock.nowMs());
     this.answer(call, index, error);
+    if (call.request.onRefusal !== 'stop') return;
+    for (let later = index + 1; later < call.stages.length; later++) {
+      if (call.stages[later] !== 'appended') this.answer(call, later, error);
+    }
   }
 
   private answer(call: Call, index: number, outcome: Outcome<Appended>): void {

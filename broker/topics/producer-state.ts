@@ -21,6 +21,7 @@ import { Writer } from '#protocol/writer';
 import { invalid, retriable } from '#runtime/errors';
 import { AbortedRanges } from './aborted-ranges.ts';
 import { CROWDED_PRODUCER_EXPIRY_MS, MAX_PRODUCERS_PER_PARTITION, PRODUCER_EXPIRY_MS } from './limits.ts';
+import { checkNumber, fingerprintOf, isNumbered, rememberNumbered } from './numbered-producers.ts';
 import { type OpenTransaction, UnstableTransactions } from './unstable-transactions.ts';
 
 /** Clients keep at most this many requests in flight to a partition, so they retry no older batch. */
@@ -119,11 +120,13 @@ export class ProducerState {
 
   /** The batch that `batch` is a retry of, if any. */
   findOriginal(batch: Buffer): RememberedBatch | undefined {
-    const producer = this.producers.get(producerIdOf(batch));
-    if (!producer || producer.epoch !== producerEpochOf(batch)) return undefined;
+    const id = producerIdOf(batch);
+    const producer = this.producers.get(id);
+    if (!producer || (producer.epoch !== producerEpochOf(batch) && !isNumbered(id))) return undefined;
     const firstSequence = baseSequenceOf(batch);
+    const lastSequence = isNumbered(id) ? fingerprintOf(batch) : lastSequenceOf(batch);
     for (const known of producer.batches) {
-      if (known.firstSequence === firstSequence && known.lastSequence === lastSequenceOf(batch)) return known;
+      if (known.firstSequence === firstSequence && known.lastSequence === lastSequence) return known;
     }
     return undefined;
   }
@@ -134,6 +137,7 @@ export class ProducerState {
     if (id < 0) return;
     const producer = this.producers.get(id);
     if (!producer) return this.makeRoom(nowMs);
+    if (isNumbered(id)) return checkNumber(batch, producer.batches.at(-1)!);
     const epoch = producerEpochOf(batch);
     if (epoch < producer.epoch) {
       throw invalid('INVALID_PRODUCER_EPOCH', `Producer ${id} is at epoch ${producer.epoch}, not ${epoch}`);
@@ -152,6 +156,7 @@ export class ProducerState {
   record(bytes: Buffer, at: number, nowMs: number): void {
     const id = producerIdOf(bytes, at);
     if (id < 0) return;
+    if (isNumbered(id)) return rememberNumbered(this.touch(id, 0, nowMs).batches, bytes, at);
     const producer = this.touch(id, producerEpochOf(bytes, at), nowMs);
     const baseOffset = baseOffsetOf(bytes, at);
     if (isTransactional(bytes, at)) {

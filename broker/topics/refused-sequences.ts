@@ -9,6 +9,7 @@ import { baseSequenceOf, isWholeBatch, producerEpochOf, producerIdOf } from '#pr
 import { invalid } from '#runtime/errors';
 import { CROWDED_PRODUCER_EXPIRY_MS, MAX_REMEMBERED_REFUSALS, MAX_TOPIC_NAME_LENGTH } from './limits.ts';
 import type { PartitionRef } from './lookup.ts';
+import { isNumbered } from './numbered-producers.ts';
 
 function keyOf({ topic, partition }: PartitionRef, batch: Buffer): string {
   const name = typeof topic === 'string' ? topic.slice(0, MAX_TOPIC_NAME_LENGTH) : topic.id;
@@ -20,7 +21,7 @@ export class RefusedSequences {
   private readonly refusals = new Map<string, { sequence: number; atMs: number }>();
 
   note(ref: PartitionRef, batch: Buffer, nowMs: number): void {
-    if (!isWholeBatch(batch) || producerIdOf(batch) < 0) return;
+    if (!isWholeBatch(batch) || producerIdOf(batch) < 0 || isNumbered(producerIdOf(batch))) return;
     const key = keyOf(ref, batch);
     const sequence = baseSequenceOf(batch);
     if (sequence > this.refusedSequence(key, nowMs)) return;

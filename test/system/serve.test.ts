@@ -78,7 +78,7 @@ test('a taken port or a busy data folder is refused, and its owner goes on', asy
   const load = await loadOn([owner]);
   const dataDir = join(await scratchFolder(), 'data');
   const other = await testWeir({ dataDir });
-  for (const flag of ['--kafka', '--http']) {
+  for (const flag of ['--kafka', '--grpc', '--http']) {
     expect(await refusalOf(other, { args: [flag, owner.bootstrap] })).toContain(
       `${owner.bootstrap}: the port is in use`,
     );

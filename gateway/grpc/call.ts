@@ -1,0 +1,121 @@
+/**
+ * One call, driven through grpc-js's call interface. Its Node streams would buffer sixteen messages each way, whatever
+ * their size; here a message is read only when it is asked for.
+ */
+import { setMaxListeners } from 'node:events';
+import { type Metadata, type ServerInterceptingCallInterface, status } from '@grpc/grpc-js';
+import type { Broker } from '#broker/create-broker';
+import { type Principal, anonymous } from '#broker/principal';
+import { retriable, type WeirError } from '#runtime/errors';
+import type { Runtime } from '#runtime/runtime';
+import { type Deferred, deferred } from '#runtime/waiting';
+import { report, statusOf } from './errors.ts';
+import type { CallContext, Method, Transport } from './method.ts';
+
+const ENDED = retriable('REQUEST_TIMED_OUT', 'the call has ended');
+
+/** Who is calling. No other place decides that. */
+function principalOf(call: ServerInterceptingCallInterface, _headers: Metadata): Principal {
+  return anonymous(call.getConnectionInfo().remoteAddress ?? '');
+}
+
+/** Made at first use: most calls are short, and look at neither of their signals. */
+class LazySignal {
+  reason: WeirError | undefined;
+  private controller: AbortController | undefined;
+
+  get signal(): AbortSignal {
+    if (!this.controller) {
+      this.controller = new AbortController();
+      setMaxListeners(0, this.controller.signal);
+      if (this.reason) this.controller.abort(this.reason);
+    }
+    return this.controller.signal;
+  }
+
+  abort(reason: WeirError): void {
+    this.reason ??= reason;
+    this.controller?.abort(reason);
+  }
+}
+
+export class Call implements CallContext, Transport {
+  principal!: Principal;
+  private readonly ending = new LazySignal();
+  private readonly windingUp = new LazySignal();
+  private reading: Deferred<Buffer | undefined> | undefined;
+  private hasReadAll = false;
+  private readonly writes = new Set<() => void>();
+
+  constructor(
+    private readonly runtime: Runtime,
+    readonly broker: Broker,
+    private readonly raw: ServerInterceptingCallInterface,
+  ) {}
+
+  get signal(): AbortSignal {
+    return this.ending.signal;
+  }
+
+  get closing(): AbortSignal {
+    return this.windingUp.signal;
+  }
+
+  timeLeftMs(): number {
+    return Number(this.raw.getDeadline()) - this.runtime.clock.nowMs();
+  }
+
+  /** Resolves when the handler has ended. It never rejects. */
+  async run(method: Method): Promise<void> {
+    this.raw.start({
+      onReceiveMetadata: (headers) => (this.principal = principalOf(this.raw, headers)),
+      onReceiveMessage: (message: Buffer) => this.reading?.resolve(message),
+      onReceiveHalfClose: () => {
+        this.hasReadAll = true;
+        this.reading?.resolve(undefined);
+      },
+      onCancel: () => this.abort(ENDED),
+    });
+    // A call that was cancelled before it started is told nothing.
+    if (!this.principal) return;
+    try {
+      await method.run(this, this);
+      this.raw.sendStatus({ code: status.OK, details: 'OK' });
+    } catch (error) {
+      report(this.runtime, error);
+      this.raw.sendStatus(statusOf(error));
+    }
+    this.abort(ENDED);
+  }
+
+  windUp(reason: WeirError): void {
+    this.windingUp.abort(reason);
+  }
+
+  abort(reason: WeirError): void {
+    this.windingUp.abort(reason);
+    this.ending.abort(reason);
+    this.reading?.reject(reason);
+    for (const done of this.writes) done();
+  }
+
+  async read(): Promise<Buffer | undefined> {
+    if (this.ending.reason) throw this.ending.reason;
+    if (this.hasReadAll) return undefined;
+    this.reading = deferred();
+    this.raw.startRead();
+    return this.reading.promise;
+  }
+
+  write(message: Buffer): Promise<void> {
+    return new Promise((resolve) => {
+      if (this.ending.reason) return resolve();
+      const done = (): void => {
+        this.writes.delete(done);
+        resolve();
+      };
+      this.writes.add(done);
+      this.raw.sendMessage(message, done);
+    });
+  }
+}
