@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { openMetadata } from '#metadata/open-metadata';
 import type { ObjectStore } from '#objectstore/store';
 import { inlineInspector, type BatchInspector } from '#protocol/batch-inspector';
+import { type Sifter, inlineSifter } from '#protocol/sifter';
 import type { Runtime } from '#runtime/runtime';
 import { openWalFolder } from '#wal/folder';
 import { ClusterAdmin } from './cluster/admin.ts';
@@ -10,6 +11,7 @@ import { LoneMembership } from './cluster/lone.ts';
 import type { Cluster } from './cluster/membership.ts';
 import { listenForNews } from './cluster/news.ts';
 import type { Directory } from './cluster/types.ts';
+import { Compactor } from './compaction/compactor.ts';
 import type { BrokerContext } from './context.ts';
 import { Groups } from './groups/groups.ts';
 import { Queues } from './queues/queues.ts';
@@ -24,6 +26,8 @@ export interface BrokerOptions {
   settings: BrokerSettings;
   /** Checks producers' batches. By default on the event loop. */
   inspector?: BatchInspector;
+  /** Takes records out of stored batches. By default on the event loop. */
+  sifter?: Sifter;
   /** Without it, the broker is alone on its bucket. */
   cluster?: Cluster;
   /** Gives up starting. */
@@ -70,6 +74,7 @@ async function start(
     settings,
     cluster,
     inspector = inlineInspector,
+    sifter = inlineSifter,
     signal = new AbortController().signal,
   }: BrokerOptions,
   onStop: (step: () => unknown) => void,
@@ -89,7 +94,7 @@ async function start(
   onStop(() => metadata.close());
   if (folder.clusterId === undefined) await folder.bind(metadata.clusterId);
 
-  const ground = { runtime, store, metadata, folder, settings };
+  const ground = { runtime, store, metadata, folder, settings, sifter };
   const membership = cluster?.membership(ground) ?? new LoneMembership(ground);
   onStop(() => membership.stop());
   const incarnation = await startIncarnation(ground, { membership, signal, onStop });
@@ -100,6 +105,8 @@ async function start(
     metadata,
     shards: incarnation.engine.shards,
     inspector,
+    sifter,
+    bucketWork: incarnation.engine.upkeep,
     directory,
     calls: membership.calls,
     defaultDurability: settings.durability,
@@ -107,6 +114,7 @@ async function start(
   };
   listenForNews(context);
   const topics = new Topics(context);
+  new Compactor(context, (shardId) => topics.openPartition(shardId));
   const slots = new Slots(context);
   const groups = new Groups(context, slots);
   const queues = new Queues(context, { topics, slots, groups });

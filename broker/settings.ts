@@ -13,6 +13,8 @@ export interface Tuning {
   journalCheckpointBytes: number;
   /** How often retention, merging and garbage collection look for work. */
   upkeepIntervalMs: number;
+  /** How many keys one round of compaction takes in, at 32 bytes each. */
+  compactionKeys: number;
   /** How long an object outlives its place in the index. */
   garbageGraceMs: number;
   /** A metadata snapshot is written after this many entries. */
@@ -34,6 +36,7 @@ export const DEFAULT_TUNING: Tuning = {
   blockCacheBytes: 64 * MiB,
   journalCheckpointBytes: MiB / 4,
   upkeepIntervalMs: 5000,
+  compactionKeys: 2_000_000,
   garbageGraceMs: 30_000,
   snapshotEveryEntries: 256,
   replica: 'file',

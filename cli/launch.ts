@@ -6,6 +6,7 @@ import { serveHttp } from '#gateway/http/server';
 import { serveKafka } from '#gateway/kafka/serve';
 import { openStore } from '#objectstore/open-store';
 import { ThreadedInspector } from '#protocol/threaded-inspector';
+import { ThreadedSifter } from '#protocol/threaded-sifter';
 import { messageOf, WeirError } from '#runtime/errors';
 import { type Address, formatAddress } from '#runtime/network';
 import { BufferPool } from '#runtime/buffer-pool';
@@ -129,6 +130,8 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     closers.push(() => store.close());
     const inspector = new ThreadedInspector(nodeClock);
     closers.push(() => inspector.close());
+    const sifter = new ThreadedSifter(nodeClock);
+    closers.push(() => sifter.close());
 
     const listeners = {
       kafka: kafka.address,
@@ -141,6 +144,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
       runtime,
       store,
       inspector,
+      sifter,
       settings,
       cluster: drivers?.cluster,
       signal: starting.signal,

@@ -25,6 +25,16 @@ export interface Loss {
   offset: number;
 }
 
+/** How far a partition has been compacted. */
+export interface CompactionState {
+  /** Below this, each key has one record, and no aborted batch is left. */
+  cleanOffset: number;
+  /** All that was in the bucket at this time, and older than the least compaction lag, lies below `cleanOffset`. */
+  cleanedAtMs: number;
+  /** Tombstones and markers below each `endOffset` count their `delete.retention.ms` from `sinceMs`. Both rise. */
+  expiries: { endOffset: number; sinceMs: number }[];
+}
+
 /**
  * The unit of ownership: a partition or a coordinator slot. Its log is the stream `2 * id`, which a slot leaves empty,
  * and its journal is the stream `2 * id + 1`. Ids are never reused.
@@ -48,6 +58,8 @@ export interface ShardRow {
   logStart: number;
   journalStart: number;
   losses: Loss[];
+  /** Null until its first compaction. */
+  compaction: CompactionState | null;
 }
 
 export interface Endpoints {

@@ -143,6 +143,15 @@ export function setLogAppendTime(bytes: Buffer, at: number, timestamp: number): 
   renewCrc(bytes, at);
 }
 
+/** A batch with this header's fields around other records. */
+export function withPayload(header: Buffer, payload: Buffer, recordCount: number): Buffer {
+  const bytes = Buffer.concat([header, payload]);
+  writeInt32(bytes, LENGTH, bytes.length - BATCH_PREFIX_BYTES);
+  writeInt32(bytes, RECORD_COUNT, recordCount);
+  renewCrc(bytes);
+  return bytes;
+}
+
 function computeCrc(bytes: Buffer, at: number): number {
   return crc32c(bytes, at + CRC_START, at + batchSizeBytes(bytes, at));
 }

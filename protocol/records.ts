@@ -120,12 +120,12 @@ export function payloadOf(bytes: Buffer, at = 0): Buffer {
   return bytes.subarray(at + BATCH_HEADER_BYTES, at + batchSizeBytes(bytes, at));
 }
 
-function readField(reader: Reader): Buffer | null {
+export function readField(reader: Reader): Buffer | null {
   const sizeBytes = reader.varint();
   return sizeBytes < 0 ? null : reader.raw(sizeBytes);
 }
 
-function readHeader(reader: Reader): RecordHeader {
+export function readHeader(reader: Reader): RecordHeader {
   return { key: reader.utf8(reader.varint()), value: readField(reader) };
 }
 

@@ -8,7 +8,7 @@ const outdir = 'dist/bundle';
 rmSync(outdir, { recursive: true, force: true });
 await build({
   // A worker thread is started by its file's name, beside the file that starts it.
-  entryPoints: ['dist/cli/main.js', 'dist/protocol/inspector-thread.js'],
+  entryPoints: ['dist/cli/main.js', 'dist/protocol/inspector-thread.js', 'dist/protocol/sifter-thread.js'],
   entryNames: '[name]',
   outdir,
   bundle: true,

@@ -104,6 +104,7 @@ export class ReplicaDirectory implements Directory {
         logStart: 0,
         journalStart: 0,
         losses: [],
+        compaction: null,
       });
       return firstId + at;
     });

@@ -2,6 +2,7 @@ import type { Etcd } from '#metadata/etcd/types';
 import type { IncarnationRow } from '#metadata/rows';
 import type { Metadata, View } from '#metadata/types';
 import type { ObjectStore } from '#objectstore/store';
+import type { Sifter } from '#protocol/sifter';
 import type { Runtime } from '#runtime/runtime';
 import type { WalFolder } from '#wal/types';
 import type { BrokerSettings } from '../settings.ts';
@@ -17,6 +18,7 @@ export interface Ground {
   metadata: Metadata;
   folder: WalFolder;
   settings: BrokerSettings;
+  sifter?: Sifter;
 }
 
 /** What it has once it is an incarnation. */

@@ -94,6 +94,20 @@ export class BlockCache {
     return opening;
   }
 
+  /** Drops all that it has of a segment. */
+  forget(key: string): void {
+    const segment = this.segments.get(key);
+    if (!segment) return;
+    this.segments.delete(key);
+    this.indexBytes -= segment.indexBytes;
+    for (const extent of new Set(segment.extents)) if (extent?.bytes) this.evict(extent);
+  }
+
+  /** The segments that it has anything of. */
+  keys(): string[] {
+    return [...this.segments.keys()];
+  }
+
   /** Starts to fetch blocks that are in no extent. */
   fetch(segment: CachedSegment, span: Span): Extent {
     const extent = this.addExtent(segment, span);
@@ -137,11 +151,9 @@ export class BlockCache {
     }
     const indexBytes = ENTRY_BYTES + blocks.length * INDEX_BYTES_PER_BLOCK;
     const segment = { source, blocks, extents: new Array<Extent | undefined>(blocks.length), indexBytes, newcomers: 0 };
-    for (const [key, oldest] of this.segments) {
+    for (const oldest of this.segments.keys()) {
       if (this.indexBytes + indexBytes <= capacity.indexBytes) break;
-      this.segments.delete(key);
-      this.indexBytes -= oldest.indexBytes;
-      for (const extent of new Set(oldest.extents)) if (extent?.bytes) this.evict(extent);
+      this.forget(oldest);
     }
     this.segments.set(source.key, segment);
     this.indexBytes += indexBytes;

@@ -149,6 +149,11 @@ export class ColdReader {
     return undefined;
   }
 
+  /** Frees what the cache holds of the segments that fail the test. */
+  keepOnly(isWanted: (key: string) => boolean): void {
+    for (const key of this.cache.keys()) if (!isWanted(key)) this.cache.forget(key);
+  }
+
   /** Reports how long a live write waited for its acknowledgement. Cold reads slow down while that rises. */
   noteLiveLatency(latencyMs: number): void {
     this.budget.noteLiveLatency(latencyMs);

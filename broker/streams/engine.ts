@@ -1,6 +1,7 @@
 import type { SegmentRow } from '#metadata/rows';
 import type { Metadata } from '#metadata/types';
 import type { ObjectStore } from '#objectstore/store';
+import type { Sifter } from '#protocol/sifter';
 import { retriable } from '#runtime/errors';
 import type { Runtime } from '#runtime/runtime';
 import { Tasks } from '#runtime/tasks';
@@ -24,6 +25,7 @@ export interface EngineOptions {
   metadata: Metadata;
   uploads: Uploads;
   settings: BrokerSettings;
+  sifter?: Sifter;
   incarnationId: number;
   /** This incarnation's own log, empty. */
   log: FrameLog;
@@ -41,15 +43,17 @@ export function segmentBytesFor({ tuning, walBytes }: BrokerSettings): number {
 export class Engine {
   readonly shards: ShardSet;
   readonly writer: WalWriter;
+  readonly upkeep: Upkeep;
   private readonly tasks: Tasks;
   private readonly index: SegmentIndex;
   private readonly cold: ColdReader;
   private readonly room: Room;
-  private readonly upkeep: Upkeep;
+  private readonly metadata: Metadata;
 
   constructor(options: EngineOptions) {
     const { runtime, store, metadata, uploads, settings, incarnationId, log, safety } = options;
     const { clock } = runtime;
+    this.metadata = metadata;
     const { tuning, flushIntervalMs } = settings;
     const segmentBytes = segmentBytesFor(settings);
     const tasks = (this.tasks = new Tasks(runtime));
@@ -85,7 +89,16 @@ export class Engine {
       defaultDurability: settings.durability,
     });
     const isBusy = (): boolean => room.usedBytes > segmentBytes * 1.5;
-    this.upkeep = new Upkeep({ runtime, store, metadata, uploads, tuning, isBusy, ...options.duties });
+    this.upkeep = new Upkeep({
+      runtime,
+      store,
+      metadata,
+      uploads,
+      tuning,
+      sifter: options.sifter,
+      isBusy,
+      ...options.duties,
+    });
 
     const { metrics } = runtime;
     metrics.gauge(
@@ -101,6 +114,12 @@ export class Engine {
     metrics.counter({ name: 'weir_read_bytes_total', help: 'Bytes read from streams, by where they were found' }, () =>
       Object.entries(reader.bytesRead).map(([source, value]) => ({ labels: { source }, value })),
     );
+  }
+
+  /** Leaves no copy, in the WAL or a cache, of what has been written by now and is no longer in the index. */
+  async scrub(signal: AbortSignal): Promise<void> {
+    await this.writer.flush(signal);
+    this.cold.keepOnly((key) => this.metadata.view.segments.get(key) !== undefined);
   }
 
   /** Stops serving, and resolves once every write is in the bucket. */

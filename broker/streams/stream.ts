@@ -171,6 +171,12 @@ export class OwnedStream implements Stream {
     return stored.ranges.slice(0, stored.firstEndingAbove(committedOffset));
   }
 
+  uncache(offset: number): void {
+    const { tail } = this;
+    const committedEntry = tail.firstEndingAbove(this.committedOffset);
+    tail.dropBefore(Math.min(tail.firstEndingAbove(offset - 1) + 1, committedEntry));
+  }
+
   async trim(offset: number): Promise<void> {
     assert(offset <= this.safeOffset, 'a trim stays within what is safe');
     if (offset <= this.startOffset) return;

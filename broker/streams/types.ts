@@ -66,6 +66,8 @@ export interface Stream {
   maxTimestamp(): number;
   /** What is committed and not wholly trimmed, oldest first. */
   ranges(): readonly StoredRange[];
+  /** From now on, committed batches that start below `offset` are read from the bucket, where they may be rewritten. */
+  uncache(offset: number): void;
 
   /**
    * Durably raises `startOffset` to `offset`, at most `safeOffset`; it flushes first if need be. State derived from the

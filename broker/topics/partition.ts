@@ -47,6 +47,8 @@ export interface Attachment {
   admit?(batch: Buffer): void;
   /** As `Tenant.handOver`. */
   handOver?(): Promise<void>;
+  /** Compaction or erasure has taken records out of the log: drop any copies of records. */
+  recordsRemoved?(): void;
 }
 
 /** `committed` answers from `start` on. */
@@ -171,14 +173,21 @@ export class Partition implements Tenant {
     return baseOffset;
   }
 
+  /** Readies the records below `offset`, which is safe, to be taken out of the bucket's segments. */
+  async prepareRemoval(offset: number): Promise<void> {
+    const { log } = this.shard;
+    await Promise.all([this.commitCheckpoint(offset), log.whenCommitted(offset)]);
+    log.uncache(offset);
+  }
+
+  /** Compaction or erasure has taken records out. */
+  recordsRemoved(): void {
+    for (const attachment of this.attachments.values()) attachment.recordsRemoved?.();
+  }
+
   /** Durably drops the records below `offset`, which is safe. */
   async trim(offset: number): Promise<void> {
-    if (offset > this.committedCheckpointOffset) {
-      await this.checkpointThrough(offset);
-      const checkpointOffset = this.checkpoint.offset;
-      await this.shard.journal.whenCommitted();
-      this.committedCheckpointOffset = Math.max(this.committedCheckpointOffset, checkpointOffset);
-    }
+    await this.commitCheckpoint(offset);
     await this.shard.log.trim(offset);
     this.committed.aborted.forgetBelow(this.shard.log.startOffset);
   }
@@ -216,6 +225,15 @@ export class Partition implements Tenant {
       this.bytesSinceCheckpoint += bytes.length;
     }
     this.committed.aborted.forgetBelow(log.startOffset);
+  }
+
+  /** Resolves once the bucket has a checkpoint at or above `offset`, so that no opening replays the batches below. */
+  private async commitCheckpoint(offset: number): Promise<void> {
+    if (offset <= this.committedCheckpointOffset) return;
+    await this.checkpointThrough(offset);
+    const checkpointOffset = this.checkpoint.offset;
+    await this.shard.journal.whenCommitted();
+    this.committedCheckpointOffset = Math.max(this.committedCheckpointOffset, checkpointOffset);
   }
 
   private checkpointSoon(): void {

@@ -1,5 +1,6 @@
 /** Checking, editing, describing and reading a topic's configs. Pure. */
 import type { Durability, TopicRow } from '#metadata/rows';
+import type { View } from '#metadata/types';
 import { present } from '#runtime/assert';
 import { invalid } from '#runtime/errors';
 import { DURABILITY_CONFIG, TOPIC_CONFIGS, type TopicConfigSpec } from './config-table.ts';
@@ -27,6 +28,7 @@ export interface TopicSettings {
   /** `weir.retention=acked`, which lifts the two limits on retention. */
   readonly freesAcked: boolean;
   readonly maxBacklog: number;
+  readonly segmentMs: number;
   readonly retentionMs: number;
   readonly retentionBytes: number;
   readonly maxBatchBytes: number;
@@ -128,6 +130,7 @@ function readSettings(configs: Configs): TopicSettings {
     minDirtyRatio: limit('min.cleanable.dirty.ratio'),
     retentionMs: freesAcked ? Infinity : limit('retention.ms'),
     retentionBytes: freesAcked ? Infinity : limit('retention.bytes'),
+    segmentMs: limit('segment.ms'),
     maxBatchBytes: limit('max.message.bytes'),
     timestampType: valueOf(configs, 'message.timestamp.type'),
     maxTimestampBehindMs: limit('message.timestamp.before.max.ms'),
@@ -142,4 +145,11 @@ export function settingsOf(topic: TopicRow): TopicSettings {
   let settings = settingsByRow.get(topic);
   if (!settings) settingsByRow.set(topic, (settings = readSettings(topic.configs)));
   return settings;
+}
+
+/** Undefined for a coordinator slot, and once the topic is deleted. */
+export function settingsOfShard(view: View, shardId: number): TopicSettings | undefined {
+  const topicId = view.shards.get(shardId)?.topicId;
+  const topic = topicId ? view.topics.get(topicId) : undefined;
+  return topic && settingsOf(topic);
 }

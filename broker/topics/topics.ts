@@ -64,6 +64,7 @@ export class Topics {
 
     const retention = new Retention(context, this.partitions);
     tasks.every('retention', tuning.upkeepIntervalMs, (signal) => retention.sweep(signal));
+    tasks.every('retention within ranges', tuning.upkeepIntervalMs, (signal) => retention.sweepWithinRanges(signal));
     tasks.every('partition upkeep', tuning.upkeepIntervalMs, () => {
       const nowMs = runtime.clock.nowMs();
       for (const partition of this.partitions.opened()) partition.upkeep(nowMs);

@@ -36,7 +36,8 @@ export const MIGRATIONS: readonly Migration[] = [
         exposed BOOLEAN NOT NULL,
         log_start INTEGER NOT NULL,
         journal_start INTEGER NOT NULL,
-        losses JSON_TEXT NOT NULL
+        losses JSON_TEXT NOT NULL,
+        compaction JSON_TEXT
       );
       CREATE TABLE incarnations (
         id INTEGER NOT NULL PRIMARY KEY,

@@ -39,6 +39,7 @@ export function shardRow(id: number, fields: Partial<ShardRow> = {}): ShardRow {
     logStart: 0,
     journalStart: 0,
     losses: [],
+    compaction: null,
     ...fields,
   };
 }

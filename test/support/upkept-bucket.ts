@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { expect } from 'vitest';
 import { DEFAULT_TUNING, type Tuning } from '#broker/settings';
 import { Upkeep, type UpkeepOptions } from '#broker/streams/upkeep/upkeep';
@@ -5,6 +6,8 @@ import { Uploads } from '#broker/streams/uploads';
 import type { Metadata } from '#metadata/types';
 import { packRanges, unpackRanges } from '#objectstore/packed-ranges';
 import { readIndex, verifyBlock } from '#objectstore/segment';
+import { batchSizeBytes } from '#protocol/batch-header';
+import { readRecords } from '#protocol/records';
 import { KiB } from '#runtime/sizes';
 import type { Process } from '../simulation/world/machine.ts';
 import type { World } from '../simulation/world/world.ts';
@@ -123,7 +126,12 @@ export class UpkeptBucket {
         offset = endOffset;
       }
       expect(offset).toBe(stream.endOffset);
-      expect(Buffer.concat(ranges.map(({ bytes }) => bytes)).equals(expected)).toBe(true);
+      if (ranges.length === 0) continue;
+      const stored = Buffer.concat(ranges.map(({ bytes }) => bytes));
+      // A rewrite takes the trimmed records out of the batch that holds the stream's start.
+      const kept = readRecords(expected).filter(({ offset }) => offset >= ranges[0].startOffset);
+      expect(isDeepStrictEqual(readRecords(stored), kept)).toBe(true);
+      expect(stored.subarray(batchSizeBytes(stored)).equals(expected.subarray(batchSizeBytes(expected)))).toBe(true);
     }
   }
 }

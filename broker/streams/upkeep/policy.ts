@@ -9,7 +9,7 @@ import type { SegmentRow } from '#metadata/rows';
 import type { Tuning } from '../../settings.ts';
 
 const FAN_IN = 16;
-const MAX_INPUTS = 192;
+export const MAX_INPUTS = 192;
 /** Bounds the memory that the inputs' indexes take. */
 const MAX_INPUT_RANGES = 200_000;
 /** Levels from here up merge with each other: rewrites that free dead bytes scatter segments over them. */

@@ -4,53 +4,39 @@
  * - Every block is verified before it is copied. An input that is damaged or missing ends the rewrite with no change.
  * - The swap is one metadata entry, made only if every input is still indexed. Otherwise the outputs become garbage.
  * - It holds one output at a time, a few read buffers, and the inputs themselves only if together they are small.
+ * - Sieves take records out of a run, but never change where it starts or ends.
  */
 import type { SegmentRow } from '#metadata/rows';
-import type { Draft, Metadata } from '#metadata/types';
+import type { Draft } from '#metadata/types';
 import { packRanges, unpackRanges } from '#objectstore/packed-ranges';
-import { findBlock, sealSegment, verifyBlock } from '#objectstore/segment';
-import { SegmentMissing, type SegmentSource, fetchBytes, fetchIndex } from '#objectstore/segment-fetch';
+import { sealSegment } from '#objectstore/segment';
 import type { SegmentRun } from '#objectstore/segment-types';
-import type { ObjectStore } from '#objectstore/store';
-import { batchSizeBytes, endOffsetOf } from '#protocol/batch-header';
+import { baseOffsetOf, batchSizeBytes, endOffsetOf } from '#protocol/batch-header';
+import type { Sifter } from '#protocol/sifter';
 import { alignedBuffer } from '#runtime/aligned';
-import { sleep, yieldToLoop } from '#runtime/clock';
-import { corrupt, kindOf } from '#runtime/errors';
-import { KiB, MiB } from '#runtime/sizes';
-import { type TaskRuntime, persist } from '#runtime/tasks';
+import { yieldToLoop } from '#runtime/clock';
+import { MiB } from '#runtime/sizes';
 import type { Upload, Uploads } from '../uploads.ts';
-import { type Input, type Output, type Piece, continues, countRuns, layOut } from './layout.ts';
+import { type Output, type Piece, continues, countRuns, layOut } from './layout.ts';
 import type { Scale } from './policy.ts';
-import { startOf } from './survey.ts';
+import { READ_BYTES, type ReadingContext, Scratch, eachOf, livePieces, paced, readsOf } from './reading.ts';
+import type { Sieves } from './types.ts';
 
-const READS_AT_ONCE = 4;
-const READ_BYTES = 4 * MiB;
-/** Reading through this many unwanted bytes is cheaper than another request. */
-const GAP_BYTES = 256 * KiB;
 /** Keeps the swap's entry under the metadata log's limit. */
 const MAX_OUTPUT_RANGES = 40_000;
-/** While the broker is busy, each step is followed by a rest of this many times its length. */
-const BUSY_REST_RATIO = 4;
-const LONGEST_REST_MS = 1000;
+/** A run goes to the sifter in slices of about this. */
+const SIFT_BYTES = MiB;
 
-export interface RewriteContext {
-  runtime: TaskRuntime;
-  store: ObjectStore;
-  metadata: Metadata;
+export interface RewriteContext extends ReadingContext {
   uploads: Uploads;
   scale: Scale;
-  signal: AbortSignal;
-  isBusy: () => boolean;
-  /** Hears which input is to blame for a `corrupt` failure. */
-  onUnreadable: (key: string) => void;
+  sifter: Sifter;
 }
 
-/** Adjacent pieces of one input. */
-interface Read {
-  input: Input;
-  position: number;
-  end: number;
-  pieces: Piece[];
+export interface Rewritten {
+  writtenBytes: number;
+  /** None if the swap was refused, and only some if together they had too many ranges. */
+  replaced: readonly SegmentRow[];
 }
 
 /** Moves segments from the index to the garbage. */
@@ -61,94 +47,58 @@ export function draftRetirement(draft: Draft, keys: readonly string[], retiredAt
 
 export class Rewrite {
   private readonly uploaded: Upload[] = [];
+  private removedRecords = 0;
 
   constructor(
     private readonly context: RewriteContext,
     private inputs: readonly SegmentRow[],
+    private readonly sieves?: Sieves,
   ) {}
 
-  /** Resolves to the bytes written. */
-  async run(): Promise<number> {
+  async run(): Promise<Rewritten> {
+    const { context } = this;
     try {
       const outputs = await this.plan();
       const largestBytes = Math.max(0, ...outputs.map(({ sizeBytes }) => sizeBytes));
       const buffer = largestBytes < MiB ? Buffer.allocUnsafe(largestBytes) : alignedBuffer(largestBytes);
-      const scratch: Buffer[] = [];
+      const scratch: Scratch[] = [];
       const rows: Omit<SegmentRow, 'createdAtMs'>[] = [];
       for (const output of outputs) {
-        await this.eachOf(readsOf(output), (read, worker) => this.copy(read, buffer, scratch, worker));
+        await eachOf(context, readsOf(output.pieces), async (read, worker) => {
+          const blocks = await (scratch[worker] ??= new Scratch()).fetch(context, read);
+          for (const [at, { target }] of read.pieces.entries()) buffer.set(blocks[at]!, target);
+        });
         rows.push(await this.store(output, buffer));
       }
-      await this.swap(rows);
-      return this.uploaded.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+      const replaced = (await this.swap(rows)) ? this.inputs : [];
+      return { replaced, writtenBytes: this.uploaded.reduce((total, { sizeBytes }) => total + sizeBytes, 0) };
     } finally {
       for (const upload of this.uploaded) upload.finish();
     }
   }
 
   private async plan(): Promise<Output[]> {
-    const { scale } = this.context;
+    const { context } = this;
     const inputBytes = this.inputs.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+    const fetch = inputBytes <= context.scale.outputBytes ? 'whole' : 'index';
     const piecesByStream = new Map<number, Piece[]>();
-    await this.eachOf(this.inputs, (row) =>
-      this.addPieces(piecesByStream, row, inputBytes <= scale.outputBytes ? row.sizeBytes : undefined),
-    );
-    const outputs = layOut(piecesByStream, scale);
+    await eachOf(context, this.inputs, async (row) => {
+      for (const piece of await livePieces(context, row, { ranges: unpackRanges(row.ranges), fetch })) {
+        const pieces = piecesByStream.get(piece.block.streamId);
+        if (pieces) pieces.push(piece);
+        else piecesByStream.set(piece.block.streamId, [piece]);
+      }
+    });
+    const outputs = layOut(piecesByStream, context.scale);
     if (this.inputs.length <= 2 || countRuns(outputs) <= MAX_OUTPUT_RANGES) return outputs;
     this.inputs = this.inputs.slice(0, Math.ceil(this.inputs.length / 2));
     return this.plan();
   }
 
-  private addPieces(byStream: Map<number, Piece[]>, row: SegmentRow, tailBytes: number | undefined): Promise<void> {
-    const { store, signal, metadata } = this.context;
-    const source = { store, signal, key: row.id, segmentBytes: row.sizeBytes };
-    return this.reading(source, async () => {
-      const { blocks, tail } = await fetchIndex(source, tailBytes);
-      const input = { source, whole: tailBytes === undefined ? undefined : tail };
-      for (const range of unpackRanges(row.ranges)) {
-        const { streamId, endOffset } = range;
-        let startOffset = Math.max(range.startOffset, startOf(metadata.view, streamId));
-        if (startOffset >= endOffset) continue;
-        const pieces = byStream.get(streamId) ?? [];
-        byStream.set(streamId, pieces);
-        for (
-          let number = findBlock(blocks, { ...range, key: row.id }, startOffset);
-          startOffset < endOffset;
-          number++
-        ) {
-          const block = blocks[number];
-          if (block?.streamId !== streamId || block.startOffset > startOffset || block.endOffset > endOffset) {
-            throw corrupt(`segment ${row.id} and its row disagree about stream ${streamId}`);
-          }
-          pieces.push({ input, block, startOffset, target: 0 });
-          startOffset = block.endOffset;
-        }
-      }
-    });
-  }
-
-  private copy(read: Read, buffer: Buffer, scratch: Buffer[], worker: number): Promise<void> {
-    const { source, whole } = read.input;
-    const sizeBytes = read.end - read.position;
-    return this.reading(source, async () => {
-      let bytes = whole?.subarray(read.position);
-      if (!bytes) {
-        if ((scratch[worker]?.length ?? 0) < sizeBytes) scratch[worker] = Buffer.allocUnsafeSlow(sizeBytes);
-        bytes = await fetchBytes(source, read.position, scratch[worker]!.subarray(0, sizeBytes));
-      }
-      for (const { block, target } of read.pieces) {
-        const start = block.position - read.position;
-        const blockBytes = bytes.subarray(start, start + block.sizeBytes);
-        verifyBlock(blockBytes, block, source.key);
-        buffer.set(blockBytes, target);
-      }
-    });
-  }
-
   private async store(output: Output, buffer: Buffer): Promise<Omit<SegmentRow, 'createdAtMs'>> {
     const { uploads, signal } = this.context;
     const { runs, sizeBytes } = await this.closeUp(output, buffer);
-    const data = buffer.subarray(0, sizeBytes);
+    const data = await this.sift(buffer.subarray(0, sizeBytes), runs);
     const { trailer, ranges } = sealSegment(data, runs);
     const upload = await uploads.upload([data, trailer], { signal, lane: 'cold' });
     this.uploaded.push(upload);
@@ -183,80 +133,54 @@ export class Rewrite {
     return { runs, sizeBytes };
   }
 
-  private swap(rows: readonly Omit<SegmentRow, 'createdAtMs'>[]): Promise<void> {
+  /** `data` without the records that the sieves catch or that are trimmed. It corrects the runs' sizes. */
+  private async sift(data: Buffer, runs: readonly SegmentRun[]): Promise<Buffer> {
+    const parts: Uint8Array[] = [];
+    let copiedTo = 0;
+    let at = 0;
+    for (const run of runs) {
+      const { streamId, startOffset } = run;
+      const runEnd = at + run.sizeBytes;
+      while (at < runEnd && (this.sieves || baseOffsetOf(data, at) < startOffset)) {
+        const from = at;
+        let last = at;
+        for (; at < runEnd && at - from < SIFT_BYTES; at += batchSizeBytes(data, at)) last = at;
+        const span = { startOffset: baseOffsetOf(data, from), endOffset: endOffsetOf(data, last) };
+        const chosen = this.sieves?.sieveOf(streamId, span);
+        if (!chosen && span.startOffset >= startOffset) continue;
+        const sieve = { endOffset: 0, ...chosen, startOffset };
+        const slice = data.subarray(from, at);
+        const sifted = await paced(this.context, () => this.context.sifter.run('sift', slice, sieve));
+        if (!sifted.batches) continue;
+        parts.push(data.subarray(copiedTo, from), sifted.batches);
+        copiedTo = at;
+        run.sizeBytes += sifted.batches.length - slice.length;
+        this.removedRecords += sifted.removedRecords;
+      }
+      at = runEnd;
+    }
+    return parts.length === 0 ? data : Buffer.concat([...parts, data.subarray(copiedTo)]);
+  }
+
+  /** False if an input has left the index. */
+  private swap(rows: readonly Omit<SegmentRow, 'createdAtMs'>[]): Promise<boolean> {
     const { metadata, uploads, runtime, signal } = this.context;
     const nowMs = runtime.clock.nowMs();
     const inputKeys = this.inputs.map(({ id }) => id);
     return metadata.change(
       (draft, view) => {
-        if (inputKeys.every((key) => view.segments.get(key))) {
+        const isCurrent = inputKeys.every((key) => view.segments.get(key));
+        if (isCurrent) {
           draftRetirement(draft, inputKeys, nowMs);
           for (const row of rows) draft.put('segments', { ...row, createdAtMs: nowMs });
+          this.sieves?.onSwap?.(draft, view, this.removedRecords);
         } else {
           for (const { id } of rows) draft.put('garbage', { id, retiredAtMs: nowMs });
         }
         uploads.draftFloor(draft, this.uploaded);
+        return isCurrent;
       },
       { signal },
     );
   }
-
-  /** Waits out an outage, but not a missing object. */
-  private async reading(source: SegmentSource, read: () => Promise<void>): Promise<void> {
-    const { runtime, signal, metadata, onUnreadable } = this.context;
-    const missing = await persist(runtime, { name: 'reading a segment to rewrite it', signal }, () =>
-      read().catch((error: unknown) => {
-        if (error instanceof SegmentMissing) return error;
-        if (kindOf(error) === 'corrupt') onUnreadable(source.key);
-        throw error;
-      }),
-    );
-    if (!missing) return;
-    await metadata.catchUp(signal);
-    if (!metadata.view.segments.get(source.key)) throw missing;
-    onUnreadable(source.key);
-    throw corrupt(`${missing.message}, although the index lists it`);
-  }
-
-  /** Runs a few steps at once, resting after each. A failure is thrown only once all running steps have ended. */
-  private async eachOf<T>(items: readonly T[], step: (item: T, worker: number) => Promise<void>): Promise<void> {
-    const { runtime, signal, isBusy } = this.context;
-    const { clock } = runtime;
-    let next = 0;
-    const work = async (worker: number): Promise<void> => {
-      try {
-        while (next < items.length && (worker === 0 || !isBusy())) {
-          signal.throwIfAborted();
-          const startMs = clock.monotonicMs();
-          await step(items[next++]!, worker);
-          const restMs = Math.min((clock.monotonicMs() - startMs) * BUSY_REST_RATIO, LONGEST_REST_MS);
-          await (isBusy() ? sleep(clock, restMs, signal) : yieldToLoop(clock));
-        }
-      } catch (error) {
-        next = items.length;
-        throw error;
-      }
-    };
-    const outcomes = await Promise.allSettled(Array.from({ length: READS_AT_ONCE }, (_, worker) => work(worker)));
-    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
-  }
-}
-
-/** Inputs are sorted as outputs are, so what one output takes from one input mostly lies together. */
-function readsOf({ pieces }: Output): Read[] {
-  const reads: Read[] = [];
-  const latest = new Map<Input, Read>();
-  for (const piece of pieces) {
-    const { input, block } = piece;
-    const end = block.position + block.sizeBytes;
-    let read = latest.get(input);
-    if (!read || block.position - read.end > GAP_BYTES || end - read.position > READ_BYTES) {
-      read = { input, position: block.position, end, pieces: [] };
-      latest.set(input, read);
-      reads.push(read);
-    }
-    read.end = end;
-    read.pieces.push(piece);
-  }
-  return reads;
 }

@@ -7,15 +7,18 @@
 import type { SegmentRow } from '#metadata/rows';
 import type { Metadata } from '#metadata/types';
 import type { ObjectStore } from '#objectstore/store';
+import { type Sifter, inlineSifter } from '#protocol/sifter';
 import { sleep } from '#runtime/clock';
 import type { Runtime } from '#runtime/runtime';
 import { type TaskRuntime, Tasks } from '#runtime/tasks';
 import type { Tuning } from '../../settings.ts';
 import type { Uploads } from '../uploads.ts';
 import { Collector } from './collector.ts';
+import { Pass } from './pass.ts';
 import { type Candidate, type Scale, chooseMerge, choosePurge, scaleOf } from './policy.ts';
-import { Rewrite, draftRetirement } from './rewrite.ts';
+import { Rewrite, type RewriteContext, draftRetirement } from './rewrite.ts';
 import { Survey } from './survey.ts';
+import type { BucketWork, Sieves, Spans, Visit } from './types.ts';
 
 const DROPS_PER_ENTRY = 2000;
 
@@ -25,6 +28,8 @@ export interface UpkeepOptions {
   metadata: Metadata;
   uploads: Uploads;
   tuning: Tuning;
+  /** By default on the event loop. */
+  sifter?: Sifter;
   /** Whether this broker looks after a segment. The answer may change. */
   isMine: (segment: SegmentRow) => boolean;
   /** Whether this broker is the one that deletes objects. */
@@ -33,12 +38,16 @@ export interface UpkeepOptions {
   isBusy: () => boolean;
 }
 
-export class Upkeep {
+export class Upkeep implements BucketWork {
   private readonly tasks: Tasks;
   private readonly scale: Scale;
   private readonly survey: Survey;
   private readonly collector: Collector;
+  private readonly context: RewriteContext;
   private rewriting = new Set<string>();
+  /** For each sifting, the segments that wait for its next rewrite. */
+  private readonly reservations = new Set<Set<string>>();
+  private lastRewrite: Promise<unknown> = Promise.resolve();
   /** Segments that could not be read, and when to try them again. */
   private readonly unreadable = new Map<string, number>();
   private lastMergeMs: number;
@@ -49,6 +58,11 @@ export class Upkeep {
     const { runtime, store, metadata, tuning } = options;
     this.tasks = new Tasks(runtime);
     this.scale = scaleOf(tuning);
+    const onUnreadable = (key: string): void => {
+      this.unreadable.set(key, runtime.clock.monotonicMs() + this.scale.rarelyMs);
+    };
+    const sifter = options.sifter ?? inlineSifter;
+    this.context = { ...options, sifter, scale: this.scale, signal: this.tasks.signal, onUnreadable };
     this.survey = new Survey(runtime, metadata, this.scale);
     this.collector = new Collector({ runtime, store, metadata, graceMs: tuning.garbageGraceMs });
     this.lastMergeMs = runtime.clock.monotonicMs();
@@ -66,8 +80,66 @@ export class Upkeep {
     await this.tasks.stop();
   }
 
+  every(name: string, intervalMs: number, work: (signal: AbortSignal) => Promise<void>): void {
+    this.tasks.every(name, intervalMs, work);
+  }
+
+  scan(spans: Spans, visit: Visit): Promise<Map<number, number>> {
+    return new Pass(this.context, spans).scan(visit);
+  }
+
+  async sift(spans: Spans, sieves: Sieves): Promise<void> {
+    const reserved = new Set<string>();
+    this.reservations.add(reserved);
+    try {
+      await new Pass(this.context, spans).sift(sieves, { reserved, rewrite: (rows) => this.rewrite(rows, sieves) });
+    } finally {
+      this.reservations.delete(reserved);
+    }
+  }
+
+  async whenRewritten(): Promise<void> {
+    await this.lastRewrite;
+  }
+
+  isCollector(): boolean {
+    return this.options.isCollector();
+  }
+
+  async whenCollected(): Promise<void> {
+    const { metadata, runtime, tuning } = this.options;
+    const { signal } = this.tasks;
+    let keys = [...metadata.view.garbage.all()].map(({ id }) => id);
+    while ((keys = keys.filter((key) => metadata.view.garbage.get(key))).length > 0) {
+      await sleep(runtime.clock, tuning.upkeepIntervalMs / 5, signal);
+    }
+    await this.collector.deleteOrphans(signal);
+  }
+
   private mine(): Candidate[] {
-    return this.survey.candidates().filter(({ row }) => !this.rewriting.has(row.id) && this.options.isMine(row));
+    const taken = [this.rewriting, ...this.reservations];
+    return this.survey
+      .candidates()
+      .filter(({ row }) => !taken.some((keys) => keys.has(row.id)) && this.options.isMine(row));
+  }
+
+  /** Waits for its turn, and leaves out the inputs that were replaced meanwhile. Gives those that it replaced. */
+  private rewrite(rows: readonly SegmentRow[], sieves?: Sieves): Promise<readonly SegmentRow[]> {
+    const result = this.lastRewrite.then(async () => {
+      const inputs = rows.filter(({ id }) => this.options.metadata.view.segments.get(id));
+      if (inputs.length === 0) return [];
+      this.rewriting = new Set(inputs.map(({ id }) => id));
+      try {
+        const { writtenBytes, replaced } = await new Rewrite(this.context, inputs, sieves).run();
+        this.rewrittenBytes += writtenBytes;
+        return replaced;
+      } finally {
+        this.rewriting = new Set();
+      }
+    });
+    // The caller gets the failure; the next rewrite only waits its turn.
+    this.lastRewrite = result.catch(() => {});
+    return result;
   }
 
   private async dropDead(signal: AbortSignal): Promise<void> {
@@ -91,20 +163,8 @@ export class Upkeep {
 
   private async rewriteAll(signal: AbortSignal): Promise<void> {
     const { runtime, isBusy, tuning } = this.options;
-    const onUnreadable = (key: string): void => {
-      this.unreadable.set(key, runtime.clock.monotonicMs() + this.scale.rarelyMs);
-    };
     for (let inputs = this.choose(); inputs.length > 0; inputs = this.choose()) {
-      this.rewriting = new Set(inputs.map(({ id }) => id));
-      try {
-        const writtenBytes = await new Rewrite(
-          { ...this.options, scale: this.scale, signal, onUnreadable },
-          inputs,
-        ).run();
-        this.rewrittenBytes += writtenBytes;
-      } finally {
-        this.rewriting = new Set();
-      }
+      await this.rewrite(inputs);
       if (isBusy()) await sleep(runtime.clock, tuning.upkeepIntervalMs, signal);
     }
   }
@@ -144,7 +204,7 @@ export class Upkeep {
       { labels: { state: 'unreadable' }, value: this.unreadable.size },
     ]);
     metrics.counter(
-      { name: 'weir_rewritten_bytes_total', help: 'Bytes written by merging segments and by freeing dead data.' },
+      { name: 'weir_rewritten_bytes_total', help: 'Bytes written by merging, compacting and freeing dead data.' },
       () => this.rewrittenBytes,
     );
     metrics.counter({ name: 'weir_deleted_objects_total', help: 'Segments deleted from the bucket.' }, () =>

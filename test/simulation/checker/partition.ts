@@ -2,7 +2,14 @@
  * What is known of one partition. An acknowledgement and a read are the same kind of fact: this offset holds this
  * record. So a write that was shown before it was safe, and then lost, fails just as a lost acknowledged one does.
  */
-import { BATCH_HEADER_BYTES, batchSizeBytes, baseOffsetOf, hasValidCrc, isWholeBatch } from '#protocol/batch-header';
+import {
+  BATCH_HEADER_BYTES,
+  batchSizeBytes,
+  baseOffsetOf,
+  hasValidCrc,
+  isWholeBatch,
+  recordCountOf,
+} from '#protocol/batch-header';
 import type { History, TopicModel, Witness } from './history.ts';
 import { check } from './violation.ts';
 
@@ -83,9 +90,7 @@ export class PartitionModel {
       const bytes = records.subarray(at, at + batchSizeBytes(records, at));
       const batch = bytes.length > BATCH_HEADER_BYTES && this.history.batches[numberIn(bytes)];
       check(
-        batch &&
-          batch.partition === this &&
-          batch.bytes.subarray(UNCHANGED_FROM).equals(bytes.subarray(UNCHANGED_FROM)),
+        batch && batch.partition === this && this.isAsSent(bytes, batch),
         `${this.name}: offset ${offset} holds a batch that nobody sent there`,
       );
       const baseOffset = baseOffsetOf(bytes);
@@ -99,6 +104,16 @@ export class PartitionModel {
     }
     if (witness.era === this.history.era) this.knownEnd = Math.max(this.knownEnd, highWatermark);
     return offset;
+  }
+
+  /** Upkeep takes the deleted records out of a batch that DeleteRecords has cut through. */
+  private isAsSent(bytes: Buffer, batch: SentBatch): boolean {
+    const missing = batch.recordCount - recordCountOf(bytes);
+    if (missing === 0) return batch.bytes.subarray(UNCHANGED_FROM).equals(bytes.subarray(UNCHANGED_FROM));
+    const records = bytes.subarray(BATCH_HEADER_BYTES);
+    return (
+      baseOffsetOf(bytes) + missing <= this.deletableBelow && batch.bytes.subarray(-records.length).equals(records)
+    );
   }
 
   /** A broker says that the log starts at `start`, so whatever is below must have been due to go. */
