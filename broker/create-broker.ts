@@ -19,6 +19,7 @@ import { Routing } from './routing/routing.ts';
 import type { BrokerSettings } from './settings.ts';
 import { Slots } from './slots/slots.ts';
 import { Topics } from './topics/topics.ts';
+import { Transactions } from './transactions/transactions.ts';
 
 export interface BrokerOptions {
   runtime: Runtime;
@@ -38,6 +39,7 @@ export interface BrokerOptions {
 export interface Broker {
   readonly topics: Topics;
   readonly groups: Groups;
+  readonly transactions: Transactions;
   readonly queues: Queues;
   readonly routing: Routing;
   readonly cluster: ClusterAdmin;
@@ -117,13 +119,17 @@ async function start(
   new Compactor(context, (shardId) => topics.openPartition(shardId));
   const slots = new Slots(context);
   const groups = new Groups(context, slots);
+  const transactions = new Transactions(context, { slots, topics, groups });
   const queues = new Queues(context, { topics, slots, groups });
   // Shards close first, which ends whatever the features are waiting for.
-  onStop(() => Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), queues.stop()]));
+  onStop(() =>
+    Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), transactions.stop(), queues.stop()]),
+  );
   const admin = new ClusterAdmin({ context, store, liveness: membership });
   return {
     topics,
     groups,
+    transactions,
     queues,
     routing: new Routing(context, { topics }),
     cluster: admin,

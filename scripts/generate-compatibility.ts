@@ -4,6 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { groupRequests } from '../gateway/kafka/group-requests.ts';
 import { apiVersions } from '../gateway/kafka/requests/api-versions.ts';
 import { topicRequests } from '../gateway/kafka/topic-requests.ts';
+import { transactionRequests } from '../gateway/kafka/transaction-requests.ts';
 
 export const PAGE = fileURLToPath(new URL('../docs/compatibility.md', import.meta.url));
 const TABLE = /^\| API \| Key \| Versions \|\n(\|.*\n)*/m;
@@ -11,7 +12,7 @@ const TABLE = /^\| API \| Key \| Versions \|\n(\|.*\n)*/m;
 /** The page's text with its table as it should be. */
 export function withCurrentTable(page: string): string {
   if (!TABLE.test(page)) throw new Error(`${PAGE} has no table of APIs`);
-  const handlers = [...topicRequests, ...groupRequests];
+  const handlers = [...topicRequests, ...groupRequests, ...transactionRequests];
   const rows = [apiVersions(handlers), ...handlers]
     .sort((a, b) => a.api.key - b.api.key)
     .map(({ api, versions }) => `| ${api.name} | ${api.key} | ${[...new Set(versions)].join('–')} |\n`);

@@ -157,6 +157,11 @@ export class ClassicGroup {
     renewSession(member, nowMs);
   }
 
+  /** A transaction may commit during a rebalance: the next owner waits for its offsets (KIP-447). */
+  allowTransactionalCommit(claim: MemberClaim): void {
+    if (claim.generation >= 0 || this.state !== 'Empty') this.identifyInGeneration(claim);
+  }
+
   /** An administrator removes a static member by its instance id alone. */
   leave(leavers: readonly MemberIdentity[], nowMs: number): Refusals {
     const refusals = leavers.map((leaver) => {

@@ -152,11 +152,22 @@ export class Coordinator implements SlotState {
       const group = claim.generation < 0 ? this.existingOrNew(groupId) : this.existing(groupId);
       group.classic.allowCommit(claim, clock.monotonicMs());
       if (offsets.length === 0) return;
-      if (group.offsets.growthBytes(offsets) > this.table.spareBytes(group)) {
-        throw invalid('INVALID_COMMIT_OFFSET_SIZE', 'the coordinator slot is full; delete unused groups');
-      }
-      this.record([{ kind: 'offsets', groupId, activeAtMs: clock.nowMs(), offsets }]);
+      this.checkRoom(group, offsets);
+      this.storeOffsets(groupId, offsets);
     });
+  }
+
+  /** Throws unless a transaction may hold these offsets. A producer that names no member is not checked against any. */
+  checkTransactionalCommit(groupId: string, claim: MemberClaim, offsets: readonly StoredOffset[]): void {
+    const group = claim.generation < 0 ? this.existingOrNew(groupId) : this.existing(groupId);
+    const namesMember = claim.generation >= 0 || claim.memberId !== '' || claim.instanceId !== null;
+    if (namesMember) group.classic.allowTransactionalCommit(claim);
+    this.checkRoom(group, offsets);
+  }
+
+  /** Stores the offsets of a transaction that has committed. Only inside `Slot.write`. */
+  storeOffsets(groupId: string, offsets: readonly StoredOffset[]): void {
+    this.record([{ kind: 'offsets', groupId, activeAtMs: this.runtime.clock.nowMs(), offsets }]);
   }
 
   /** The stored offset of each key, in order. */
@@ -213,6 +224,11 @@ export class Coordinator implements SlotState {
       if (this.tasks.signal.aborted) throw asCoordinatorError(this.tasks.signal.reason);
       return change();
     });
+  }
+
+  private checkRoom(group: Group, offsets: readonly StoredOffset[]): void {
+    if (group.offsets.growthBytes(offsets) <= this.table.spareBytes(group)) return;
+    throw invalid('INVALID_COMMIT_OFFSET_SIZE', 'the coordinator slot is full; delete unused groups');
   }
 
   private existing(groupId: string): Group {

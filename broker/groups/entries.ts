@@ -108,7 +108,7 @@ function readKey(reader: Reader): OffsetKey {
   return { topicId: reader.compactString(), partition: reader.int32() };
 }
 
-function writeOffset(writer: Writer, stored: StoredOffset): Writer {
+export function writeOffset(writer: Writer, stored: StoredOffset): Writer {
   return writeKey(writer, stored)
     .int64(stored.offset)
     .int32(stored.leaderEpoch)
@@ -116,7 +116,7 @@ function writeOffset(writer: Writer, stored: StoredOffset): Writer {
     .compactString(stored.metadata);
 }
 
-function readOffset(reader: Reader): StoredOffset {
+export function readOffset(reader: Reader): StoredOffset {
   return {
     ...readKey(reader),
     offset: reader.int64(),

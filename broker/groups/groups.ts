@@ -3,6 +3,7 @@ import type { BrokerContext } from '#broker/context';
 import type { Principal } from '#broker/principal';
 import type { SlotFeature, Slots } from '#broker/slots/slots';
 import type { ShardRow } from '#metadata/rows';
+import type { Marker } from '#protocol/markers';
 import { invalid, isTransient, type WeirError } from '#runtime/errors';
 import { randomId } from '#runtime/random';
 import { Tasks } from '#runtime/tasks';
@@ -10,6 +11,7 @@ import { abortable } from '#runtime/waiting';
 import { Coordinator } from './coordinator.ts';
 import { MAX_ID_BYTES, SWEEP_INTERVAL_MS } from './limits.ts';
 import { NO_POSITION, positionAfter, type OffsetKey, type StoredOffset } from './offsets.ts';
+import { type FetchedPosition, PendingOffsets, type StagedCommit } from './pending-offsets.ts';
 import type {
   GroupDescription,
   GroupSummary,
@@ -38,6 +40,7 @@ export interface GroupFilter {
 export class Groups {
   private readonly tasks: Tasks;
   private readonly coordinators: SlotFeature<Coordinator>;
+  private readonly pending: SlotFeature<PendingOffsets>;
 
   constructor(
     private readonly context: BrokerContext,
@@ -45,6 +48,7 @@ export class Groups {
   ) {
     this.tasks = new Tasks(context.runtime);
     this.coordinators = slots.attach((slot) => new Coordinator(context.runtime, slot, this.tasks));
+    this.pending = slots.attach((slot) => new PendingOffsets(context.runtime.clock, slot, this.coordinators.of(slot)));
     this.tasks.every('removing expired groups', SWEEP_INTERVAL_MS, (signal) => this.sweep(signal));
   }
 
@@ -98,18 +102,30 @@ export class Groups {
     { claim, positions }: { claim: MemberClaim; positions: readonly PartitionPosition[] },
   ): Promise<Refusals> {
     const coordinator = await this.coordinatorOf(groupId);
-    const offsets: StoredOffset[] = [];
-    const refusals = positions.map((position) => {
-      const found = this.findPartition(position);
-      if (!found) return unknownPartition(position);
-      const refusal = metadataRefusal(position);
-      const { offset, leaderEpoch, metadata } = position;
-      if (!refusal) offsets.push({ ...found.key, offset, leaderEpoch, metadata, shardEpoch: found.shard.epoch });
-      return refusal;
-    });
-    checkCommitSize(offsets);
+    const { offsets, refusals } = this.toStored(positions);
     await coordinator.commit(groupId, claim, offsets);
     return refusals;
+  }
+
+  /**
+   * As `commitOffsets`, but the positions wait for the end of a transaction. `admit` has that transaction's coordinator
+   * accept this slot's shard, and gives the transaction's number.
+   */
+  async stageOffsets(
+    _principal: Principal,
+    groupId: string,
+    { claim, positions, producerId, admit }: StagedCommit,
+  ): Promise<Refusals> {
+    const pending = await this.pendingOf(groupId);
+    const { offsets, refusals } = this.toStored(positions);
+    const number = await admit(pending.shardId);
+    await pending.stage({ producerId, number, groupId, offsets }, claim);
+    return refusals;
+  }
+
+  /** Takes a marker from a transaction's coordinator, for the groups of one slot. */
+  async endTransaction(slotShardId: number, marker: Marker): Promise<void> {
+    return (await this.pending.openShard(slotShardId)).end(marker);
   }
 
   /** The position in each partition, in order. An unknown group, topic or partition has nothing stored. */
@@ -117,19 +133,25 @@ export class Groups {
     _principal: Principal,
     groupId: string,
     partitions: readonly TopicPartition[],
-  ): Promise<PartitionPosition[]> {
-    const coordinator = await this.coordinatorOf(groupId);
+  ): Promise<FetchedPosition[]> {
+    const pending = await this.pendingOf(groupId);
     const keys = partitions.map((partition) => this.findPartition(partition)?.key);
-    const offsets = await coordinator.offsetsAt(groupId, keys);
-    return partitions.map(
-      (partition, index) => (offsets[index] && this.positionOf(offsets[index])) ?? { ...partition, ...NO_POSITION },
-    );
+    const unstable = pending.unstableOffsets(groupId);
+    const offsets = await pending.coordinator.offsetsAt(groupId, keys);
+    return partitions.map((partition, index) => {
+      const position = (offsets[index] && this.positionOf(offsets[index])) ?? { ...partition, ...NO_POSITION };
+      return keys[index] && unstable.get(keys[index]) ? { ...position, isUnstable: true } : position;
+    });
   }
 
   /** Every stored position in a topic that still exists. */
-  async fetchAllOffsets(_principal: Principal, groupId: string): Promise<PartitionPosition[]> {
-    const offsets = await (await this.coordinatorOf(groupId)).allOffsets(groupId);
-    return offsets.flatMap((stored) => this.positionOf(stored) ?? []);
+  async fetchAllOffsets(_principal: Principal, groupId: string): Promise<FetchedPosition[]> {
+    const pending = await this.pendingOf(groupId);
+    const unstable = pending.unstableOffsets(groupId);
+    return (await pending.coordinator.allOffsets(groupId)).flatMap((stored) => {
+      const position = this.positionOf(stored);
+      return position && unstable.get(stored) ? { ...position, isUnstable: true } : (position ?? []);
+    });
   }
 
   async deleteOffsets(
@@ -170,6 +192,25 @@ export class Groups {
   private coordinatorOf(groupId: string): Promise<Coordinator> {
     checkGroupId(groupId);
     return this.coordinators.open(groupId);
+  }
+
+  private pendingOf(groupId: string): Promise<PendingOffsets> {
+    checkGroupId(groupId);
+    return this.pending.open(groupId);
+  }
+
+  private toStored(positions: readonly PartitionPosition[]): { offsets: StoredOffset[]; refusals: Refusals } {
+    const offsets: StoredOffset[] = [];
+    const refusals = positions.map((position) => {
+      const found = this.findPartition(position);
+      if (!found) return unknownPartition(position);
+      const refusal = metadataRefusal(position);
+      const { offset, leaderEpoch, metadata } = position;
+      if (!refusal) offsets.push({ ...found.key, offset, leaderEpoch, metadata, shardEpoch: found.shard.epoch });
+      return refusal;
+    });
+    checkCommitSize(offsets);
+    return { offsets, refusals };
   }
 
   private findPartition({ topic, partition }: TopicPartition): { key: OffsetKey; shard: ShardRow } | undefined {

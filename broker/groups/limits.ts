@@ -15,6 +15,9 @@ export const MAX_ASSIGNMENTS_BYTES = 2 * MiB;
 export const MAX_OFFSET_METADATA_LENGTH = 4096;
 export const MAX_COMMIT_BYTES = 4 * MiB;
 
+/** What all open transactions together hold for the groups of one slot. */
+export const MAX_PENDING_OFFSETS_BYTES = 16 * MiB;
+
 export const MAX_GROUPS_PER_SLOT = 20_000;
 /** Members, assignments and offsets of all the groups in one slot. */
 export const MAX_SLOT_BYTES = 32 * MiB;

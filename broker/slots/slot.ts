@@ -41,6 +41,15 @@ export class Slot implements Tenant {
     else shard.signal.addEventListener('abort', () => this.resign(), { once: true });
   }
 
+  get shardId(): number {
+    return this.shard.id;
+  }
+
+  /** Rises each time the slot gets an owner. */
+  get epoch(): number {
+    return this.shard.epoch;
+  }
+
   handOver(): Promise<void> {
     this.resign();
     return Promise.resolve();

@@ -13,6 +13,10 @@ export interface SlotFeature<State> {
    * COORDINATOR_NOT_AVAILABLE or COORDINATOR_LOAD_IN_PROGRESS.
    */
   open(key: string): Promise<State>;
+  /** The same, by the slot's shard. */
+  openShard(shardId: number): Promise<State>;
+  /** The state in a slot that is opening, for a feature that attached later. */
+  of(slot: Slot): State;
   /** The state in every slot that this broker owns. Rejects if one cannot be opened, rather than leave it out. */
   openAll(): Promise<State[]>;
   /** The state in the slots that are open already. */
@@ -41,6 +45,8 @@ export class Slots {
     const stateOf = (slot: Slot): State => present(states.get(slot), `a feature's state in an open slot`);
     return {
       open: async (key) => stateOf(await this.open((await this.locate(key)).shardId)),
+      openShard: async (shardId) => stateOf(await this.open(shardId)),
+      of: stateOf,
       openAll: async () => (await Promise.all(this.ownedShardIds().map((id) => this.open(id)))).map(stateOf),
       opened: () => [...this.host.opened()].map(stateOf),
     };
@@ -54,7 +60,7 @@ export class Slots {
   }
 
   /** A slot missing from a lagging replica proves nothing, so even a read goes on to make it. */
-  private async locate(key: string): Promise<Location> {
+  async locate(key: string): Promise<Location> {
     const { directory, runtime } = this.context;
     const late = (): Error => retriable('COORDINATOR_NOT_AVAILABLE', 'the coordinator slot could not be made in time');
     try {

@@ -87,7 +87,15 @@ export interface JournalSection {
 }
 
 /** The sections of all journals. These numbers are stored. */
-export const SECTIONS = { producers: 1, groups: 2, queues: 4, queueSeats: 5, aborted: 6, transactions: 7 } as const;
+export const SECTIONS = {
+  producers: 1,
+  groups: 2,
+  queues: 4,
+  queueSeats: 5,
+  aborted: 6,
+  transactions: 7,
+  pendingOffsets: 8,
+} as const;
 
 export const MAX_JOURNAL_ENTRY_BYTES = 8 * 1024 * 1024;
 

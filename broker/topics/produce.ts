@@ -57,8 +57,7 @@ export interface TransactionRef {
 
 /** Asks the coordinator whether a producer may write to a shard, and gives the number of its transaction. */
 export type Admit = (
-  request: TransactionRef & { producerId: number; producerEpoch: number; shardId: number },
-  signal: AbortSignal,
+  request: TransactionRef & { producerId: number; producerEpoch: number; shardIds: number[] },
 ) => Promise<number>;
 
 export interface Appended {
@@ -249,7 +248,7 @@ export class Producing {
     if (producerEpoch < (partition.producers.get(producerId)?.epoch ?? 0)) {
       throw invalid('INVALID_PRODUCER_EPOCH', `Epoch ${producerEpoch} of producer ${producerId} is over`);
     }
-    return this.admit({ ...transaction, producerId, producerEpoch, shardId: partition.shard.id }, signal);
+    return abortable(this.admit({ ...transaction, producerId, producerEpoch, shardIds: [partition.shard.id] }), signal);
   }
 
   /** A retry takes no room. It gets the original's offset, once the original is safe. */

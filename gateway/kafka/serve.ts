@@ -11,6 +11,7 @@ import type { Handler } from './handler.ts';
 import { DEFAULT_KAFKA_LIMITS, type KafkaLimits } from './limits.ts';
 import { Router } from './router.ts';
 import { topicRequests } from './topic-requests.ts';
+import { transactionRequests } from './transaction-requests.ts';
 
 const CHECK_INTERVAL_MS = 1000;
 /** Closes beyond this many in one interval are counted but not logged. */
@@ -51,7 +52,7 @@ class Connections implements ConnectionHost {
 
   constructor(
     readonly runtime: Runtime,
-    { limits, handlers = [...topicRequests, ...groupRequests] }: KafkaOptions,
+    { limits, handlers = [...topicRequests, ...groupRequests, ...transactionRequests] }: KafkaOptions,
   ) {
     this.limits = { ...DEFAULT_KAFKA_LIMITS, ...limits };
     this.router = new Router(handlers);

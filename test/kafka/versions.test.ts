@@ -23,6 +23,13 @@ import {
   valuesIn,
 } from '../support/kafka-requests.ts';
 import { uniqueName } from '../support/kafka-target.ts';
+import {
+  committedValues,
+  describeProducers,
+  forceAbort,
+  PROTOCOLS,
+  TransactionalProducer,
+} from '../support/kafka-transactions.ts';
 import { APIS } from '../support/kafka-wire.ts';
 import { connect, newMember, NODE, weirOnly, wire } from './broker.ts';
 
@@ -64,6 +71,21 @@ const alterRound = (api) => async (version) => {
   await eventually(() => retentionBytesOf(topic)).toBe('7');
 };
 
+async function openTransaction(versions = PROTOCOLS.older) {
+  const [topic, producer] = [await createTopic(wire), await new TransactionalProducer(wire, versions).start()];
+  await producer.send(topic, ['a']);
+  return { topic, producer };
+}
+
+const transactionRound = (api) => async (version) => {
+  const { topic, producer } = await openTransaction({ ...PROTOCOLS.older, [api]: version });
+  const groupId = uniqueName();
+  expect(await producer.sendOffset(groupId, topic, 7)).toBe('NONE');
+  await producer.finish('commit');
+  expect(await committedValues(wire, topic)).toEqual(['a']);
+  expect(await fetchOffset(wire, groupId, topic)).toMatchObject({ committedOffset: 7 });
+};
+
 const EXERCISES = {
   async ApiVersions(version) {
     const answer = await wire.call('ApiVersions', { clientSoftwareName: 'wire', clientSoftwareVersion: '1' }, version);
@@ -100,6 +122,34 @@ const EXERCISES = {
   async InitProducerId(version) {
     const producer = { ...(await initProducer(wire, version)), baseSequence: 0 };
     expect(await produce(wire, await createTopic(wire), batchOf(['a'], { producer }))).toMatchObject(OK);
+  },
+
+  // The later versions are between Kafka's brokers.
+  AddPartitionsToTxn: (version) => transactionRound('AddPartitionsToTxn')(Math.min(version, 3)),
+  AddOffsetsToTxn: transactionRound('AddOffsetsToTxn'),
+  TxnOffsetCommit: transactionRound('TxnOffsetCommit'),
+  EndTxn: transactionRound('EndTxn'),
+  async DescribeTransactions() {
+    const { producer } = await openTransaction();
+    expect(await producer.describe()).toMatchObject({ ...OK, ...producer.holder, transactionState: 'Ongoing' });
+  },
+  async ListTransactions(version) {
+    const { transactionalId, producerId } = (await openTransaction()).producer;
+    await eventually(() => wire.call('ListTransactions', { producerIdFilters: [producerId] }, version)).toMatchObject({
+      ...OK,
+      transactionStates: [{ transactionalId, transactionState: 'Ongoing' }],
+    });
+  },
+  async DescribeProducers() {
+    const { topic, producer } = await openTransaction();
+    expect(await describeProducers(wire, topic)).toMatchObject({
+      activeProducers: [{ producerId: producer.producerId }],
+    });
+  },
+  async WriteTxnMarkers(version) {
+    const { topic, producer } = await openTransaction();
+    expect(await forceAbort(wire, topic, producer.holder, version)).toBe('NONE');
+    expect(await fetchPartition(wire, topic)).toMatchObject({ lastStableOffset: 2 });
   },
 
   async FindCoordinator(version) {

@@ -1,9 +1,17 @@
-/** ApiVersions 0–4. No feature levels are announced. */
+/** ApiVersions 0–4. */
 import { type ApiVersion, type ApiVersionsResponse, apiVersionsApi } from '#protocol/generated/api-versions';
 import { ErrorCode } from '#protocol/generated/error-codes';
+import { FEATURES } from '../features.ts';
 import { type Handler, defineHandler } from '../handler.ts';
 
 const VERSIONS = [0, 4] as const;
+
+const levels = Object.entries(FEATURES);
+const features = {
+  supportedFeatures: levels.map(([name, level]) => ({ name, minVersion: level, maxVersion: level })),
+  finalizedFeatures: levels.map(([name, level]) => ({ name, minVersionLevel: level, maxVersionLevel: level })),
+  finalizedFeaturesEpoch: 1,
+};
 
 function describe({ api, versions }: Handler): ApiVersion {
   return { apiKey: api.key, minVersion: versions[0], maxVersion: versions[1] };
@@ -11,7 +19,7 @@ function describe({ api, versions }: Handler): ApiVersion {
 
 /** Advertises itself and exactly `others`. */
 export function apiVersions(others: readonly Handler[]): Handler {
-  const handler = defineHandler({ api: apiVersionsApi, versions: VERSIONS, handle: () => ({ apiKeys }) });
+  const handler = defineHandler({ api: apiVersionsApi, versions: VERSIONS, handle: () => ({ apiKeys, ...features }) });
   const apiKeys: ApiVersion[] = [handler, ...others].map(describe).sort((a, b) => a.apiKey - b.apiKey);
   return handler;
 }

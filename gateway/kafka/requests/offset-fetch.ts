@@ -3,10 +3,12 @@
  * What a request repeats is answered once, so that a small request cannot ask for an answer of any size.
  */
 import { NO_POSITION } from '#broker/groups/offsets';
-import type { PartitionPosition, TopicPartition } from '#broker/groups/types';
+import type { FetchedPosition } from '#broker/groups/pending-offsets';
+import type { TopicPartition } from '#broker/groups/types';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import {
   offsetFetchApi,
+  type OffsetFetchRequest,
   type OffsetFetchRequestTopic,
   type OffsetFetchResponseTopic,
 } from '#protocol/generated/offset-fetch';
@@ -33,30 +35,37 @@ function distinctPartitions(topics: readonly OffsetFetchRequestTopic[]): TopicPa
   return [...byTopic].flatMap(([topic, indexes]) => Array.from(indexes, (partition) => ({ topic, partition })));
 }
 
-function toTopics(positions: readonly PartitionPosition[], errorCode: number): OffsetFetchResponseTopic[] {
+function toTopics(positions: readonly FetchedPosition[], errorCode: number): OffsetFetchResponseTopic[] {
   const topics = new Map<string, OffsetFetchResponseTopic>();
-  for (const { topic: name, partition, offset, leaderEpoch, metadata } of positions) {
+  for (const position of positions) {
+    const { topic: name, partition, isUnstable } = position;
+    const { offset, leaderEpoch, metadata } = isUnstable ? NO_POSITION : position;
     const topic = topics.get(name) ?? { name, partitions: [] };
     topic.partitions.push({
       partitionIndex: partition,
       committedOffset: offset,
       committedLeaderEpoch: leaderEpoch,
       metadata,
-      errorCode,
+      errorCode: isUnstable ? ErrorCode.UNSTABLE_OFFSET_COMMIT : errorCode,
     });
     topics.set(name, topic);
   }
   return [...topics.values()];
 }
 
-async function answer({ groupId, topics }: Question, context: RequestContext): Promise<GroupAnswer> {
+async function answer(
+  { groupId, topics }: Question,
+  { requireStable }: OffsetFetchRequest,
+  context: RequestContext,
+): Promise<GroupAnswer> {
   const { broker, principal, version, errorOf } = context;
   const asked = topics && distinctPartitions(topics);
   try {
     const positions = await (asked
       ? broker.groups.fetchOffsets(principal, groupId, asked)
       : broker.groups.fetchAllOffsets(principal, groupId));
-    return { groupId, errorCode: ErrorCode.NONE, topics: toTopics(positions, ErrorCode.NONE) };
+    const shown = requireStable ? positions : positions.map((position) => ({ ...position, isUnstable: false }));
+    return { groupId, errorCode: ErrorCode.NONE, topics: toTopics(shown, ErrorCode.NONE) };
   } catch (error) {
     const { errorCode } = errorOf(error);
     // Before version 2, only partitions can carry an error.
@@ -69,8 +78,10 @@ export const offsetFetch = defineHandler({
   api: offsetFetchApi,
   versions: [0, 9],
   async handle(request, context) {
-    if (context.version < 8) return answer(request, context);
+    if (context.version < 8) return answer(request, request, context);
     const questions = new Map(request.groups.map((question) => [question.groupId, question]));
-    return { groups: await Promise.all(Array.from(questions.values(), (question) => answer(question, context))) };
+    return {
+      groups: await Promise.all(Array.from(questions.values(), (question) => answer(question, request, context))),
+    };
   },
 });

@@ -7,9 +7,12 @@ import { type ProduceRequest, type ProduceResponse, produceApi } from '#protocol
 import { WeirError, invalid } from '#runtime/errors';
 import { type Answer, CLOSE_CONNECTION, NO_ANSWER, type RequestContext, defineHandler } from '../handler.ts';
 import { LeaderHints } from '../topic-answers.ts';
+import { withoutAbortable } from '../transaction-answers.ts';
 
 const FIRST_BATCH_VERSION = 3;
 const FIRST_ZSTD_VERSION = 7;
+const FIRST_ABORTABLE_VERSION = 11;
+const FIRST_JOINING_VERSION = 12;
 const FIRST_TOPIC_ID_VERSION = 13;
 const ZSTD = 4;
 
@@ -46,6 +49,7 @@ function answer(
         return { index, baseOffset, logAppendTimeMs: appendTimeMs, logStartOffset: startOffset };
       }
       const error = context.errorOf(outcome);
+      if (context.version < FIRST_ABORTABLE_VERSION) error.errorCode = withoutAbortable(error.errorCode);
       hints ??= new LeaderHints(context);
       return { index, baseOffset: -1, ...error, currentLeader: hints.leaderOf(write, error.errorCode) };
     }),
@@ -68,7 +72,10 @@ export const produce = defineHandler({
     const refusal = refusalOf(request, writes, version);
     if (refusal) return answer(request, writes, new Array<WeirError>(writes.length).fill(refusal), context);
     const answerWhen = request.acks === 0 ? 'appended' : 'safe';
-    const producing = broker.topics.produce(principal, { writes, timeoutMs: request.timeoutMs, answerWhen });
+    const { timeoutMs, transactionalId } = request;
+    const joining = version < FIRST_JOINING_VERSION ? 'explicit' : 'implicit';
+    const transaction = transactionalId === null ? undefined : ({ transactionalId, joining } as const);
+    const producing = broker.topics.produce(principal, { writes, timeoutMs, answerWhen, transaction });
     context.admit();
     return producing.then((outcomes) => {
       // A write that failed may still be in a queue, or with the thread that checks batches.

@@ -1,0 +1,5 @@
+/** The feature levels that ApiVersions announces (KIP-584). Clients choose protocols by them. They cannot be changed. */
+export const FEATURES: Readonly<Record<string, number>> = {
+  // KIP-890: writes add their own partitions, and each transaction has its own epoch.
+  'transaction.version': 2,
+};
