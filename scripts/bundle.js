@@ -1,14 +1,19 @@
-// Joins the compiled modules of the `weir` command into a few files. Finding and loading them one by one took half of a
-// broker's start. What is imported lazily stays lazy, and packages stay in node_modules.
-import { rmSync } from 'node:fs';
+// Compiles the command and the package's entry points into a few files: finding and loading modules one by one would take
+// half of a broker's start. What is imported lazily stays lazy, and packages stay in node_modules.
+import { readdirSync, rmSync } from 'node:fs';
 import { build } from 'esbuild';
 
 const outdir = 'dist/bundle';
+/** A worker thread is started by its file's name, beside the file that starts it. */
+const threads = ['protocol', 'broker'].flatMap((folder) =>
+  readdirSync(folder, { recursive: true })
+    .filter((name) => name.endsWith('-thread.ts'))
+    .map((name) => `${folder}/${name}`),
+);
 
 rmSync(outdir, { recursive: true, force: true });
 await build({
-  // A worker thread is started by its file's name, beside the file that starts it.
-  entryPoints: ['dist/cli/main.js', 'dist/protocol/inspector-thread.js', 'dist/protocol/sifter-thread.js'],
+  entryPoints: ['cli/main.ts', 'cli/start-broker.ts', 'client/index.ts', ...threads],
   entryNames: '[name]',
   outdir,
   bundle: true,
@@ -16,7 +21,6 @@ await build({
   format: 'esm',
   platform: 'node',
   packages: 'external',
-  // Without this, `#layer/file` would lead back to the sources.
-  tsconfigRaw: {},
+  target: 'node20',
   logLevel: 'warning',
 });

@@ -1,6 +1,6 @@
 // Brings a checkout up to date. It needs only Node and npm, and does nothing when nothing has changed.
 import { spawn } from 'node:child_process';
-import { existsSync, lstatSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, lstatSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -97,8 +97,6 @@ export async function build() {
   const sources = describeSources();
   const built = readJson(BUILD_STAMP) ?? {};
   if (JSON.stringify(built) === JSON.stringify(sources)) return;
-  // The compiler leaves the output of a deleted source behind.
-  if (Object.keys(built).some((path) => !(path in sources))) rmSync(join(ROOT, 'dist'), { recursive: true });
   console.error('Building.');
   await npm('run', '--silent', 'build');
   writeFileSync(BUILD_STAMP, JSON.stringify(sources));
