@@ -12,7 +12,7 @@ import { persist } from '#runtime/tasks';
 import { EffectDraft } from './draft.ts';
 import type { Follower, MetadataParts } from './follower.ts';
 import type { Entry } from './log/entry.ts';
-import type { Draft, View } from './types.ts';
+import type { ChangeOptions, Draft, View } from './types.ts';
 
 export const MAX_WAITING_CHANGES = 10_000;
 
@@ -48,10 +48,10 @@ export class ChangeQueue {
     return this.turns.length;
   }
 
-  submit<T>(decide: Decide<T>, callerSignal: AbortSignal | undefined): Promise<T> {
+  submit<T>(decide: Decide<T>, { signal: callerSignal, lane }: ChangeOptions): Promise<T> {
     const { tasks } = this.parts;
     return new Promise((resolve, reject) => {
-      if (this.turns.length >= MAX_WAITING_CHANGES) {
+      if (this.turns.length >= MAX_WAITING_CHANGES && lane !== 'reserved') {
         throw retriable('THROTTLING_QUOTA_EXCEEDED', `${MAX_WAITING_CHANGES} metadata changes are waiting already`);
       }
       const abandoned = new AbortController();
@@ -104,9 +104,9 @@ export class ChangeQueue {
       } else if (!isCurrent) {
         await this.persist('reading the metadata log', job.signal, () => follower.catchUp());
         isCurrent = true;
-      } else if ('error' in decision) {
-        throw decision.error;
       } else if (await this.settle(job.signal)) {
+        // A refusal such as "it exists already" tells its caller as much as a success does.
+        if ('error' in decision) throw decision.error;
         return decision.value;
       }
     }

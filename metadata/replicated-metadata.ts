@@ -44,8 +44,8 @@ export class ReplicatedMetadata implements Metadata {
     this.changes.incarnationId = incarnationId;
   }
 
-  change<T>(decide: (draft: Draft, view: View) => T, options?: ChangeOptions): Promise<T> {
-    return this.changes.submit(decide, options?.signal);
+  change<T>(decide: (draft: Draft, view: View) => T, options: ChangeOptions = {}): Promise<T> {
+    return this.changes.submit(decide, options);
   }
 
   catchUp(signal?: AbortSignal): Promise<void> {

@@ -45,6 +45,8 @@ export interface ChangeOptions {
    * `unknown-outcome`. Without a signal, a change waits out any outage, until `close`.
    */
   signal?: AbortSignal;
+  /** `reserved` is never refused for the number of changes that wait. It is for loops that make one at a time. */
+  lane?: 'reserved';
 }
 
 /** A replica of the metadata, and the way to change it. */
@@ -63,7 +65,7 @@ export interface Metadata {
   /**
    * Runs `decide` against the replica, and appends its effects only if the log is still there; on a conflict it catches
    * up and decides again. So `decide` is pure and may run many times. If it throws or drafts nothing, that outcome
-   * stands only once the replica is known to have been current. Resolves when the entry is applied here and settled.
+   * stands only once the replica is known to have been current and settled. Resolves when the entry is applied here and settled.
    * Changes from one process are appended in the order of the calls.
    */
   change<T>(decide: (draft: Draft, view: View) => T, options?: ChangeOptions): Promise<T>;

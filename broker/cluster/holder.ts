@@ -3,7 +3,8 @@
  * of its peers'.
  *
  * - A log is sealed, durably, before it is read for recovery. So its writer can acknowledge nothing that is not in it.
- * - A log is removed only when a settled entry says that nobody needs it. Its seal stays until its writer is forgotten.
+ * - A log is removed only when a settled entry says that nobody needs it. Never while it is read.
+ *   Its seal stays until its writer is forgotten.
  */
 import type { IncarnationRow } from '#metadata/rows';
 import type { Metadata } from '#metadata/types';
@@ -27,6 +28,9 @@ export interface HolderOptions {
 }
 
 export class Holder {
+  /** By the name of the log that is being read. */
+  private readonly recoveries = new Map<string, Promise<unknown>>();
+
   constructor(private readonly options: HolderOptions) {}
 
   /** The fenced incarnations whose unflushed writes this folder vouches for. */
@@ -39,9 +43,18 @@ export class Holder {
 
   /** Commits what this folder holds of a fenced incarnation, and marks it recovered. Rejects as `corrupt` on damage. */
   async recover(row: IncarnationRow, signal: AbortSignal): Promise<void> {
+    const { metadata, folder } = this.options;
+    // Another holder may have got there first, and then this log may be gone.
+    if (metadata.view.incarnations.get(row.id)?.state !== 'fenced') return;
+    const name = row.walId === folder.id ? ownLogName(row.id) : copyLogName(row.id, row.mirrorEpoch);
+    const recovery = this.recoverFrom(name, row, signal).finally(() => this.recoveries.delete(name));
+    this.recoveries.set(name, Promise.allSettled([recovery]));
+    await recovery;
+  }
+
+  private async recoverFrom(name: string, row: IncarnationRow, signal: AbortSignal): Promise<void> {
     const { runtime, metadata, folder, closeCopy } = this.options;
     const own = row.walId === folder.id;
-    const name = own ? ownLogName(row.id) : copyLogName(row.id, row.mirrorEpoch);
     await closeCopy(name);
     await folder.seal(name);
     const exists = folder.names().includes(name);
@@ -68,6 +81,7 @@ export class Holder {
     if (logs.length + seals.length === 0) return;
     await metadata.whenSettled(signal);
     for (const name of logs) {
+      await this.recoveries.get(name);
       await closeCopy(name);
       await folder.remove(name);
     }

@@ -81,8 +81,8 @@ export async function startIncarnation(
         { signal: deadline },
       );
     }
-    await membership.stop();
-    await engine.stop();
+    // Both at once: from now on any change that either makes is refused as fenced.
+    await Promise.all([membership.stop(), engine.stop()]);
     await folder.remove(ownLogName(incarnationId));
   }
 

@@ -51,6 +51,8 @@ export class Mover {
     const { metadata, shards, incarnationId } = this.options;
     for (;;) {
       await shards.changed.until(() => this.due().length > 0, signal);
+      // A shard that is stopped while the bucket is down would take no writes until it is back.
+      await metadata.whenSettled(signal);
       const leaving = this.due().slice(0, SHARDS_IN_ROUND);
       this.moving = true;
       await abortable(shards.quiesce(leaving), signal);
@@ -70,7 +72,7 @@ export class Mover {
           });
           draftOwners(draft, moves);
         },
-        { signal },
+        { signal, lane: 'reserved' },
       );
       this.moving = false;
       shards.changed.notify();

@@ -79,7 +79,16 @@ export class Engine {
     };
     const reader = new StreamReader(log, cold);
     const trimmer = new Trimmer(clock, metadata, tasks.signal);
-    const services = { clock, index, writer, reader, trimmer, journalCheckpointBytes: tuning.journalCheckpointBytes };
+    const services = {
+      clock,
+      tasks,
+      room,
+      index,
+      writer,
+      reader,
+      trimmer,
+      journalCheckpointBytes: tuning.journalCheckpointBytes,
+    };
     this.shards = new ShardSet({
       tasks,
       metadata,

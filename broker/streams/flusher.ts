@@ -193,7 +193,7 @@ export class Flusher {
       await this.landed.until(() => this.flights.peek()?.uploaded !== undefined, signal);
       const ready = this.readyFlights();
       try {
-        await metadata.change((draft, view) => this.decide(draft, view, ready), { signal });
+        await metadata.change((draft, view) => this.decide(draft, view, ready), { signal, lane: 'reserved' });
       } catch (error) {
         if (!signal.aborted) runtime.fatal(error);
         throw error;

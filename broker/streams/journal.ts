@@ -2,21 +2,25 @@
  * A journal is a stream of record batches. A record's key is the format version and a section id; its value is an entry.
  *
  * - A checkpoint is a begin mark, every section's entries and an end mark, appended in one turn. One without its end
- *   mark is ignored.
- * - The commit that holds an end mark trims the journal to the begin mark.
+ *   mark is ignored. It waits for room in the WAL as any write does.
+ * - The commit that holds an end mark trims the journal to the begin mark. If that was a recovery's, the next opening does.
  */
-import { batchSizeBytes, endOffsetOf } from '#protocol/batch-header';
+import { baseOffsetOf, batchSizeBytes, endOffsetOf } from '#protocol/batch-header';
 import { buildBatch, readRecords, type NewRecord } from '#protocol/records';
 import { assert } from '#runtime/assert';
 import type { Clock } from '#runtime/clock';
 import { corrupt } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
+import type { Tasks } from '#runtime/tasks';
 import { FORMATS } from '../formats.ts';
+import type { Room } from './room.ts';
 import type { OwnedStream } from './stream.ts';
 import { MAX_JOURNAL_ENTRY_BYTES, type Journal, type JournalSection } from './types.ts';
 
 const READ_BYTES = 4 * MiB;
 const CHUNK_BYTES = 256 * KiB;
+/** A checkpoint that finds no room in this time is left to the next delta. */
+const ROOM_TIMEOUT_MS = 60_000;
 
 /** What a batch is, in the third byte of its records' keys. */
 const DELTA = 0;
@@ -31,6 +35,13 @@ interface Entry {
   bytes: Buffer;
 }
 
+export interface JournalServices {
+  readonly clock: Clock;
+  readonly tasks: Tasks;
+  readonly room: Room;
+  readonly journalCheckpointBytes: number;
+}
+
 export class StreamJournal implements Journal {
   private sections: readonly JournalSection[] | undefined;
   private checkpointBytes = 0;
@@ -39,18 +50,24 @@ export class StreamJournal implements Journal {
 
   constructor(
     private readonly stream: OwnedStream,
-    private readonly options: { clock: Clock; journalCheckpointBytes: number },
+    private readonly options: JournalServices,
   ) {}
 
   async open(sections: readonly JournalSection[]): Promise<void> {
     await this.whenSafe();
-    for (const { sectionId, bytes } of await this.readSinceCheckpoint()) {
+    const { entries, startOffset } = await this.readSinceCheckpoint();
+    for (const { sectionId, bytes } of entries) {
       const section = sections.find(({ id }) => id === sectionId);
       if (!section)
         throw corrupt(`journal ${this.stream.id} has a section ${sectionId} that this release does not read`);
       section.replay(bytes);
     }
     this.sections = sections;
+    if (startOffset <= this.stream.startOffset) return;
+    this.options.tasks.spawn('trimming a journal', async () => {
+      await this.whenCommitted();
+      await this.stream.trim(startOffset);
+    });
   }
 
   append(section: JournalSection, ...entries: Buffer[]): void {
@@ -63,7 +80,7 @@ export class StreamJournal implements Journal {
     }
     // The caller may be between two deltas of one change, so the checkpoint waits for the next turn.
     this.checkpointDue = true;
-    this.options.clock.defer(() => this.checkpoint());
+    this.options.clock.defer(this.checkpointWithRoom);
   }
 
   whenSafe(): Promise<void> {
@@ -73,6 +90,17 @@ export class StreamJournal implements Journal {
   whenCommitted(): Promise<void> {
     return this.stream.whenCommitted(this.stream.nextOffset);
   }
+
+  private readonly checkpointWithRoom = (): void => {
+    const waiting = this.options.room.ask('reserved', ROOM_TIMEOUT_MS);
+    if (!waiting) return this.checkpoint();
+    this.options.tasks.spawn('writing a checkpoint', () =>
+      waiting.then(
+        () => this.checkpoint(),
+        () => (this.checkpointDue = false),
+      ),
+    );
+  };
 
   private checkpoint(): void {
     const { stream } = this;
@@ -110,12 +138,14 @@ export class StreamJournal implements Journal {
     return batch.length;
   }
 
-  /** The entries of the last whole checkpoint, and the deltas after it. */
-  private async readSinceCheckpoint(): Promise<Entry[]> {
+  /** The entries of the last whole checkpoint, and the deltas after it, with the offset at which they start. */
+  private async readSinceCheckpoint(): Promise<{ entries: Entry[]; startOffset: number }> {
     const { stream } = this;
     let entries: Entry[] = [];
     let checkpoint: Entry[] = [];
     let checkpointBytes = 0;
+    let { startOffset } = stream;
+    let beginOffset = startOffset;
     this.deltaBytes = this.checkpointBytes = 0;
     for (let offset = stream.startOffset; offset < stream.safeOffset;) {
       const bytes = await stream.read(offset, { maxBytes: READ_BYTES, oversized: 'whole' });
@@ -128,6 +158,7 @@ export class StreamJournal implements Journal {
           for (const entry of found) entries.push(entry);
           this.deltaBytes += batch.length;
         } else if (kind === BEGIN) {
+          beginOffset = baseOffsetOf(batch);
           checkpoint = [];
           checkpointBytes = 0;
         } else if (kind === CHUNK) {
@@ -135,12 +166,13 @@ export class StreamJournal implements Journal {
           checkpointBytes += batch.length;
         } else {
           entries = checkpoint;
+          startOffset = beginOffset;
           this.checkpointBytes = checkpointBytes;
           this.deltaBytes = 0;
         }
       }
     }
-    return entries;
+    return { entries, startOffset };
   }
 
   private decode(batch: Buffer): { kind: number; found: Entry[] } {

@@ -2,7 +2,8 @@
  * The shards that the metadata gives to this incarnation.
  *
  * - A shard opens only once the entry that assigned it is settled, and closes in the turn that takes it away.
- * - A shard acknowledges from the WAL only while its row says `exposed`, so the rows always name what a lost WAL costs.
+ * - A shard acknowledges from the WAL only while its row says `exposed`, by a settled entry. So the rows always name
+ *   what a lost WAL costs, also after a restore.
  */
 import type { Durability, ShardRow } from '#metadata/rows';
 import type { Metadata, RowChange } from '#metadata/types';
@@ -39,6 +40,8 @@ export class ShardSet implements Shards {
   private readonly unopened = new Set<number>();
   /** Shards whose row's `exposed` does not match their configured durability. */
   private readonly mislabelled = new Set<OwnedShard>();
+  /** Shards whose row has become `exposed` by an entry that is not known to be settled. */
+  private readonly newlyExposed = new Set<OwnedShard>();
   private readonly work = new Condition();
   private readonly unfollow: () => void;
   private opening = true;
@@ -48,6 +51,7 @@ export class ShardSet implements Shards {
     for (const row of metadata.view.shards.all()) if (row.owner === incarnationId) this.unopened.add(row.id);
     this.unfollow = metadata.onChange((changes) => this.follow(changes));
     tasks.spawn('opening shards', (signal) => this.openAssigned(signal));
+    tasks.spawn('exposing shards', (signal) => this.expose(signal));
     tasks.spawn('recording durability', (signal) => this.relabel(signal));
   }
 
@@ -115,10 +119,13 @@ export class ShardSet implements Shards {
       if (change.table === 'topics') {
         for (const shardId of change.after?.shardIds ?? []) this.chooseDurability(this.shards.get(shardId));
       } else if (change.table === 'shards') {
-        this.followShard((change.after ?? change.before)!.id, change.after);
+        const { id } = (change.after ?? change.before)!;
+        const shard = this.shards.get(id);
+        if (shard && change.after?.exposed && !change.before?.exposed) this.newlyExposed.add(shard);
+        this.followShard(id, change.after);
       }
     }
-    if (this.unopened.size + this.mislabelled.size > 0) this.work.notify();
+    if (this.unopened.size + this.mislabelled.size + this.newlyExposed.size > 0) this.work.notify();
     this.changed.notify();
   }
 
@@ -137,6 +144,7 @@ export class ShardSet implements Shards {
   private closeShard(shard: OwnedShard, reason: WeirError): void {
     this.shards.delete(shard.id);
     this.mislabelled.delete(shard);
+    this.newlyExposed.delete(shard);
     this.hosts.get(shard.kind)?.forget(shard);
     for (const stream of [shard.log, shard.journalStream]) this.options.services.index.untrack(stream.id);
     shard.close(reason);
@@ -146,12 +154,12 @@ export class ShardSet implements Shards {
     const { metadata, services } = this.options;
     for (;;) {
       await this.work.until(() => this.unopened.size > 0, signal);
-      const epochs = new Map([...this.unopened].map((id) => [id, metadata.view.shards.get(id)?.epoch]));
+      const settled = new Map([...this.unopened].map((id) => [id, metadata.view.shards.get(id)]));
       await metadata.whenSettled(signal);
       if (signal.aborted || !this.opening) return;
       const rows = [...this.unopened]
         .flatMap((id) => metadata.view.shards.get(id) ?? [])
-        .filter((row) => row.epoch === epochs.get(row.id));
+        .filter((row) => row.epoch === settled.get(row.id)?.epoch && row.exposed === settled.get(row.id)?.exposed);
       services.index.track(streamIdsOf(rows));
       for (const row of rows) {
         const shard = new OwnedShard(row, services);
@@ -174,9 +182,22 @@ export class ShardSet implements Shards {
     const row = shard && this.options.metadata.view.shards.get(shard.id);
     if (!row) return;
     const configured = this.configuredDurability(row);
-    shard.durability = row.exposed ? configured : 'object';
+    shard.durability = row.exposed && !this.newlyExposed.has(shard) ? configured : 'object';
     if (row.exposed === (configured === 'wal')) this.mislabelled.delete(shard);
     else this.mislabelled.add(shard);
+  }
+
+  private async expose(signal: AbortSignal): Promise<never> {
+    const { metadata } = this.options;
+    for (;;) {
+      await this.work.until(() => this.newlyExposed.size > 0, signal);
+      const rows = new Map([...this.newlyExposed].map((shard) => [shard, metadata.view.shards.get(shard.id)]));
+      await metadata.whenSettled(signal);
+      for (const [shard, row] of rows) {
+        // A row that has changed again goes another round.
+        if (row === metadata.view.shards.get(shard.id) && this.newlyExposed.delete(shard)) this.chooseDurability(shard);
+      }
+    }
   }
 
   /** Brings `exposed` in line with the configured durability. It is cleared only once no write is at stake. */
@@ -196,7 +217,7 @@ export class ShardSet implements Shards {
           if (exposed.length > 0) draft.patch('shards', exposed, { exposed: true });
           if (unexposed.length > 0) draft.patch('shards', unexposed, { exposed: false });
         },
-        { signal },
+        { signal, lane: 'reserved' },
       );
     }
   }

@@ -1,18 +1,15 @@
 import { setMaxListeners } from 'node:events';
 import type { Durability, ShardRow } from '#metadata/rows';
 import { present } from '#runtime/assert';
-import type { Clock } from '#runtime/clock';
 import { retriable, type WeirError } from '#runtime/errors';
-import { StreamJournal } from './journal.ts';
+import { StreamJournal, type JournalServices } from './journal.ts';
 import type { SegmentIndex } from './segment-index.ts';
 import { journalStreamId, logStreamId } from './stream-ids.ts';
 import { OwnedStream, type StreamOwner, type StreamServices } from './stream.ts';
 import type { Shard } from './types.ts';
 
-export interface ShardServices extends StreamServices {
-  readonly clock: Clock;
+export interface ShardServices extends StreamServices, JournalServices {
   readonly index: SegmentIndex;
-  readonly journalCheckpointBytes: number;
 }
 
 /** A shard from its opening to its closing: serving, then perhaps leaving, then frozen. It never goes back. */

@@ -135,7 +135,7 @@ export class MirrorKeeper {
         draft.patch('incarnations', [this.options.self.id], { mirror, mirrorEpoch });
         return mirrorEpoch;
       },
-      { signal },
+      { signal, lane: 'reserved' },
     );
   }
 
@@ -164,7 +164,7 @@ export class MirrorKeeper {
         if (this.row.mirrorEpoch !== mirrorEpoch) return;
         draft.patch('incarnations', [self.id], { mirror: null, mirrorEpoch: mirrorEpoch + 1 });
       },
-      { signal },
+      { signal, lane: 'reserved' },
     );
   }
 

@@ -123,7 +123,8 @@ export class MirrorSender implements Safety {
       this.sentSpans = Math.max(0, this.sentSpans - 1);
     }
     this.heardAtMs = this.runtime.clock.monotonicMs();
-    if (progressed || spans.length === 0 || this.state === 'opening') {
+    // A mirror whose disk hangs still answers, and commits still empty the spans.
+    if (progressed || (spans.length === 0 && position >= this.sentPosition) || this.state === 'opening') {
       this.keptUpAtMs = this.heardAtMs;
       this.flowing = true;
     }

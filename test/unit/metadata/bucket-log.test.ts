@@ -111,7 +111,9 @@ describe('a change', () => {
     world.bucket.down = true;
     const waiting = Array.from({ length: 10_000 }, () => failureOf(say(metadata, 'x')));
     expect((await failureOf(say(metadata, 'x'))).message).toMatch(/10000 metadata changes/);
+    const reserved = failureOf(say(metadata, 'x', { lane: 'reserved' }));
     await metadata.close();
+    expect((await reserved).message).toMatch(/stopping/);
     expect((await Promise.all(waiting)).at(-1).kind).toBe('retriable');
     expect((await failureOf(metadata.catchUp())).kind).toBe('retriable');
   });

@@ -14,6 +14,24 @@ function inCluster(name, body, seed = 1) {
 const refusal = (pattern) => ({ kind: 'invalid', message: expect.stringMatching(pattern) });
 const entryKeys = (world) => world.bucket.keys('metadata/log/');
 
+inCluster('a refusal that rests on an entry in etcd alone waits until that is settled', async ({ world, open }) => {
+  const [a, b] = [await open('a'), await open('b')];
+  world.bucket.down = true;
+  const saying = say(a, 'taken');
+  await world.until(() => words(b).length > 0);
+  let refusal;
+  void failureOf(
+    b.change(() => {
+      throw new WeirError('invalid', 'it is taken');
+    }),
+  ).then((failure) => (refusal = failure));
+  await world.sleep(5000);
+  expect(refusal).toBeUndefined();
+  world.bucket.down = false;
+  await saying;
+  await world.until(() => refusal?.message === 'it is taken');
+});
+
 describe('becoming a cluster', () => {
   inCluster(
     "keeps a lone broker's metadata, and turns the bucket driver away with the remedy",

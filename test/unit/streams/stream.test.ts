@@ -135,6 +135,46 @@ describe('a journal', () => {
     });
   });
 
+  async function append({ shard }, section, count) {
+    for (let at = 0; at < count; at++) {
+      const entry = Buffer.from(`${'counter'.repeat(100)}-${at % 20} 1`);
+      section.replay(entry);
+      shard.journal.append(section, entry);
+      await shard.journal.whenSafe();
+    }
+  }
+
+  simulated('that a recovery committed is trimmed to its last checkpoint when it opens', async (world) => {
+    const first = await startEngine(world, { flushIntervalMs: 600_000, tuning: { segmentBytes: 1024 * KiB } });
+    const section = counters();
+    await first.shard.journal.open([section]);
+    await append(first, section, 200);
+    expect(first.shard.journalStream.committedOffset).toBe(0);
+    for (let life = 0; life < 2; life++) {
+      world.machine('a').powerCut();
+      const { shard } = await startEngine(world);
+      const replayed = counters();
+      await shard.journal.open([replayed]);
+      expect(replayed.sums).toEqual(section.sums);
+      await world.until(() => shard.journalStream.startOffset > 200);
+    }
+  });
+
+  simulated('holds a checkpoint back while the WAL is full', async (world) => {
+    const rig = await startEngine(world, { walBytes: 16 * KiB, tuning: { journalCheckpointBytes: 16 * KiB } });
+    const section = counters();
+    await rig.shard.journal.open([section]);
+    world.bucket.down = true;
+    await rig.engine.shards.room('reserved', 1000);
+    const entries = Array.from({ length: 20 }, (_, at) => Buffer.from(`${'counter'.repeat(150)}-${at} 1`));
+    entries.forEach(section.replay);
+    rig.shard.journal.append(section, ...entries);
+    await world.sleep(5000);
+    expect(rig.shard.journalStream.nextOffset).toBe(entries.length);
+    world.bucket.down = false;
+    await world.until(() => rig.shard.journalStream.startOffset === entries.length);
+  });
+
   simulated('refuses a section that it does not know', async (world) => {
     const { shard } = await startEngine(world);
     const section = counters();
