@@ -2,10 +2,12 @@
 import { constants } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { alignDown } from '#runtime/aligned';
-import { KiB } from '#runtime/sizes';
+import { KiB, MiB } from '#runtime/sizes';
 
 /** Below this, a second open costs more than the copy into the page cache. */
 const DIRECT_FROM_BYTES = 256 * KiB;
+/** The WAL is usually on the same disk, and its writes queue behind whatever has been handed to the disk. */
+const STEP_BYTES = MiB;
 /** macOS has no such flag. */
 const O_DIRECT = (constants as Partial<typeof constants>).O_DIRECT;
 
@@ -40,7 +42,8 @@ export async function writeNewFile(path: string, parts: readonly Buffer[]): Prom
 
 async function writeAll(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
   for (let written = 0; written < bytes.length;) {
-    written += (await file.write(bytes, written, bytes.length - written, position + written)).bytesWritten;
+    const stepBytes = Math.min(bytes.length - written, STEP_BYTES);
+    written += (await file.write(bytes, written, stepBytes, position + written)).bytesWritten;
   }
 }
 

@@ -10,6 +10,7 @@ import { assert } from '#runtime/assert';
 import { yieldToLoop, type Timer } from '#runtime/clock';
 import { Queue } from '#runtime/queue';
 import type { Runtime } from '#runtime/runtime';
+import { MiB } from '#runtime/sizes';
 import type { Tasks } from '#runtime/tasks';
 import { Condition } from '#runtime/waiting';
 import { parseFrames } from '#wal/frame';
@@ -27,6 +28,7 @@ import type { Uploads } from './uploads.ts';
 import type { WalWriter } from './wal-writer.ts';
 
 const MAX_UPLOADS = 3;
+const COPY_STEP_BYTES = 2 * MiB;
 /** Segments that are uploaded and wait for the metadata log hold no memory, but they are bounded too. */
 const MAX_UNCOMMITTED = 64;
 const MAX_RANGES_IN_ENTRY = 32_768;
@@ -147,9 +149,9 @@ export class Flusher {
   private async upload(flight: Flight, signal: AbortSignal): Promise<void> {
     const { uploads, segmentBytes } = this.options;
     const sizeBytes = flight.shares.reduce((sum, share) => sum + share.sizeBytes, 0);
-    // Answers that are ready leave before the copy holds the loop.
-    await yieldToLoop(this.options.runtime.clock);
     if (sizeBytes === 0) {
+      // The caller is in the middle of `poke`.
+      await yieldToLoop(this.options.runtime.clock);
       flight.uploaded = null;
     } else {
       const pooled = sizeBytes <= segmentBytes;
@@ -164,19 +166,27 @@ export class Flusher {
     this.poke();
   }
 
+  /** Copies in steps, between which requests are served. Frames that leave memory meanwhile are read from the disk. */
   private async fill(data: Buffer, { position, endPosition, shares }: Flight): Promise<void> {
     const { log } = this.options.writer;
-    const { buffers } = this.options.runtime;
+    const { buffers, clock } = this.options.runtime;
     let span: Buffer | undefined;
-    if (position < log.cachedPosition) {
-      span = buffers.take(endPosition - position);
-      await log.read(position, span);
-      // Damage found now still leaves the mirror's copy; damage committed would not.
-      parseFrames(span, position);
-    }
     let at = 0;
+    let stepEnd = 0;
     for (const { stream, firstEntry, endEntry } of shares) {
       for (let entry = firstEntry; entry < endEntry; entry++) {
+        if (at >= stepEnd) {
+          const before = log.endPosition;
+          await yieldToLoop(clock);
+          // The copy must outrun the writers.
+          stepEnd = at + COPY_STEP_BYTES + 2 * (log.endPosition - before);
+          if (!span && position < log.cachedPosition) {
+            span = buffers.take(endPosition - position);
+            await log.read(position, span);
+            // Damage found now still leaves the mirror's copy; damage committed would not.
+            parseFrames(span, position);
+          }
+        }
         const from = stream.tail.position(entry);
         const sizeBytes = stream.tail.sizeBytes(entry);
         if (span) span.copy(data, at, from - position, from - position + sizeBytes);
