@@ -131,7 +131,7 @@ async function start(
     groups,
     transactions,
     queues,
-    routing: new Routing(context, { topics }),
+    routing: new Routing(context, { topics, groups }),
     cluster: admin,
     directory,
     handOver: (deadline) => membership.drain(deadline),

@@ -4,7 +4,6 @@ import { MiB } from '#runtime/sizes';
 export const FORWARD_TIMEOUT_MS = 30_000;
 
 export const MAX_RECORDS_PER_PUBLISH = 100_000;
-export const MAX_PRIORITY = 9;
 /** Of all the publishes that one broker has taken and not answered. */
 export const MAX_PUBLISHING_BYTES = 256 * MiB;
 /** What one call to a partition's owner carries, unless its first batch is larger. */

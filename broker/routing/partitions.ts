@@ -43,6 +43,13 @@ export interface OffsetsRequest {
   signal: AbortSignal;
 }
 
+export interface FindOptions {
+  missing?: 'refuse' | 'create';
+  /** The partitions that the caller has heard of, perhaps from a broker that knows more than this one. */
+  expectedCount?: number;
+  signal: AbortSignal;
+}
+
 type Asking<Question, Answer> = Remote<Question[], Packed<Answer>[]>;
 type Place = { topic: { id: string }; partition: number };
 
@@ -76,8 +83,10 @@ export class Partitions {
   async find(
     principal: Principal,
     name: string,
-    { missing, signal }: { missing?: 'refuse' | 'create'; signal: AbortSignal },
+    { missing, expectedCount = 0, signal }: FindOptions,
   ): Promise<TopicRow> {
+    const knownCount = this.context.metadata.view.topicByName(name)?.shardIds.length ?? Infinity;
+    if (knownCount < expectedCount) await this.forwarding.catchUp(signal);
     const look = async (): Promise<Outcome<TopicRow>> => (await this.topics.find(principal, [name], { missing }))[0]!;
     const isBeingMade = (found: unknown): boolean =>
       found instanceof WeirError && found.code === 'LEADER_NOT_AVAILABLE';

@@ -5,12 +5,12 @@
 import type { TopicRow } from '#metadata/rows';
 import { BATCH_HEADER_BYTES } from '#protocol/batch-header';
 import { partitionOfKey } from '#protocol/murmur2';
+import { MAX_PRIORITY, QUEUE_HEADERS, QUEUE_HEADER_PREFIX, queueHeaderProblem } from '#protocol/queue-headers';
 import { type NewRecord, type RecordHeader, buildBatch } from '#protocol/records';
 import { WeirError, invalid } from '#runtime/errors';
-import { QUEUE_HEADERS } from '../queues/types.ts';
 import { MAX_BATCHES_PER_REQUEST, isNumbered } from '../topics/numbered-producers.ts';
 import { type TopicSettings, settingsOf } from '../topics/topic-configs.ts';
-import { MAX_PRIORITY, MAX_RECORDS_PER_PUBLISH } from './limits.ts';
+import { MAX_RECORDS_PER_PUBLISH } from './limits.ts';
 
 /** The most that a record's lengths, offset and time take, and a header's lengths. */
 const RECORD_OVERHEAD_BYTES = 36;
@@ -103,11 +103,19 @@ function storedForm(
   const timestamp = checkedTime('timestamp', record.timestampMs ?? nowMs);
   const isTooFar =
     timestamp < nowMs - settings.maxTimestampBehindMs || timestamp > nowMs + settings.maxTimestampAheadMs;
-  if (isTooFar && settings.timestampType === 'CreateTime') {
+  const isStamped = settings.timestampType === 'LogAppendTime';
+  if (isTooFar && !isStamped) {
     const config = `message.timestamp.${timestamp < nowMs ? 'before' : 'after'}.max.ms`;
     throw invalid('INVALID_TIMESTAMP', `its timestamp ${timestamp} is further from now than ${config} allows`);
   }
-  return { timestamp, key, value, headers: headersOf(record, nowMs) };
+  const headers = headersOf(record, nowMs);
+  for (const { key: name, value: text } of headers) {
+    if (text === null || !name.startsWith(QUEUE_HEADER_PREFIX)) continue;
+    const rules = { nowMs, retentionMs: settings.deletes ? settings.retentionMs : Infinity, isStamped };
+    const problem = queueHeaderProblem({ key: name, value: text }, timestamp, rules);
+    if (problem) throw bad(problem);
+  }
+  return { timestamp, key, value, headers };
 }
 
 function sizeAtMost({ key, value, headers = [] }: NewRecord): number {

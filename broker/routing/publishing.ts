@@ -111,15 +111,11 @@ export class Publishing {
     return { stored: this.store(run, topic, plan, publication.records.length) };
   }
 
-  private async topicOf(principal: Principal, publication: Publication, signal: AbortSignal): Promise<TopicRow> {
-    const { topic: name, missing, producer, records } = publication;
-    const topic = await this.partitions.find(principal, name, { missing, signal });
-    const count = topic.shardIds.length;
-    if ((producer?.partitionCount ?? 0) <= count && records.every(({ partition = 0 }) => partition < count))
-      return topic;
-    // The client may have learned from another broker that the topic has grown.
-    await this.forwarding.catchUp(signal);
-    return this.partitions.find(principal, name, { signal });
+  private topicOf(principal: Principal, publication: Publication, signal: AbortSignal): Promise<TopicRow> {
+    const { topic, missing, producer, records } = publication;
+    let expectedCount = producer?.partitionCount ?? 0;
+    for (const { partition = 0 } of records) expectedCount = Math.max(expectedCount, partition + 1);
+    return this.partitions.find(principal, topic, { missing, expectedCount, signal });
   }
 
   private store(run: Run, topic: TopicRow, plan: readonly PlannedBatch[], recordCount: number): Promise<Published> {

@@ -1,6 +1,11 @@
 import type { BrokerContext } from '../context.ts';
+import type { Groups } from '../groups/groups.ts';
+import type { Principal } from '../principal.ts';
 import type { Topics } from '../topics/topics.ts';
+import { Consumer, type ConsumerOptions, type ConsumerParts, type ConsumerSignals } from './consumer.ts';
 import { Forwarding } from './forwarding.ts';
+import { GroupAdmin } from './group-admin.ts';
+import { GroupCalls } from './group-calls.ts';
 import { Partitions } from './partitions.ts';
 import { Publishing } from './publishing.ts';
 import { Reading } from './reading.ts';
@@ -13,13 +18,23 @@ export class Routing {
   readonly partitions: Partitions;
   readonly publishing: Publishing;
   readonly reading: Reading;
+  readonly groups: GroupAdmin;
   private readonly forwarding: Forwarding;
+  private readonly consumerParts: ConsumerParts;
 
-  constructor(context: BrokerContext, { topics }: { topics: Topics }) {
+  constructor(context: BrokerContext, { topics, groups }: { topics: Topics; groups: Groups }) {
     const forwarding = (this.forwarding = new Forwarding(context));
     this.partitions = new Partitions(context, forwarding, topics);
     this.publishing = new Publishing(context, forwarding, topics, this.partitions);
     this.reading = new Reading(context, forwarding, topics, this.partitions);
+    const calls = new GroupCalls(context, forwarding, groups);
+    this.groups = new GroupAdmin(context, forwarding, groups, calls, this.partitions);
+    this.consumerParts = { context, calls, partitions: this.partitions, reading: this.reading };
+  }
+
+  /** It joins its group when it is run. */
+  newConsumer(principal: Principal, options: ConsumerOptions, signals: ConsumerSignals): Consumer {
+    return new Consumer(this.consumerParts, principal, options, signals);
   }
 
   /** Lets this broker see what was changed through another a moment ago. */

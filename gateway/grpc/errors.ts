@@ -33,16 +33,19 @@ const NAMES_BY_STATUS: [status, string[]][] = [
     status.FAILED_PRECONDITION,
     [
       'GROUP_SUBSCRIBED_TO_TOPIC',
+      'ILLEGAL_GENERATION',
       'INCONSISTENT_GROUP_PROTOCOL',
       'LEASE_LOST',
       'NON_EMPTY_GROUP',
       'NO_REASSIGNMENT_IN_PROGRESS',
       'OUT_OF_ORDER_SEQUENCE_NUMBER',
-      'POLICY_VIOLATION',
+      'REBALANCE_IN_PROGRESS',
+      'STALE_MEMBER_EPOCH',
       'SUBSCRIPTION_IN_USE',
+      'UNKNOWN_MEMBER_ID',
     ],
   ],
-  [status.RESOURCE_EXHAUSTED, ['GROUP_MAX_SIZE_REACHED']],
+  [status.RESOURCE_EXHAUSTED, ['GROUP_MAX_SIZE_REACHED', 'POLICY_VIOLATION']],
 ];
 const BY_NAME = new Map(NAMES_BY_STATUS.flatMap(([code, names]) => names.map((name) => [name, code] as const)));
 

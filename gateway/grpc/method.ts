@@ -11,6 +11,7 @@ import type { Broker } from '#broker/create-broker';
 import type { Principal } from '#broker/principal';
 import { type Outgoing, decoderOf, encoderOf } from '#proto/wire';
 import { messageOf } from '#runtime/errors';
+import { abortable } from '#runtime/waiting';
 import { badRequest } from './errors.ts';
 import { MAX_REQUEST_ITEMS } from './limits.ts';
 
@@ -37,8 +38,8 @@ export type Reply<Schema extends DescMessage> = Outgoing<MessageShape<Schema>>;
 export type Send<Schema extends DescMessage> = (response: Reply<Schema>) => Promise<void>;
 
 export interface Requests<Request> {
-  /** As `Transport.read`. */
-  next(): Promise<Request | undefined>;
+  /** As `Transport.read`. With `until`, it also rejects once that aborts, and nothing more may be read. */
+  next(until?: AbortSignal): Promise<Request | undefined>;
   /** The size on the wire of the one that was read last. */
   lastSizeBytes: number;
 }
@@ -53,8 +54,9 @@ function requestsOf<Schema extends DescMessage>(schema: Schema, transport: Trans
   const decode = decoderOf(schema, { maxItems: MAX_REQUEST_ITEMS });
   return {
     lastSizeBytes: 0,
-    async next() {
-      const bytes = await transport.read();
+    async next(until) {
+      until?.throwIfAborted();
+      const bytes = await (until ? abortable(transport.read(), until) : transport.read());
       if (bytes === undefined) return undefined;
       this.lastSizeBytes = bytes.length;
       try {

@@ -1,8 +1,19 @@
 import type { Method } from './method.ts';
 import { clusterMethods } from './services/cluster.ts';
+import { groupMethods } from './services/groups.ts';
 import { publishMethods } from './services/publish.ts';
+import { queueMethods } from './services/queues.ts';
 import { streamMethods } from './services/streams.ts';
+import { subscriptionMethods } from './services/subscriptions.ts';
 import { topicMethods } from './services/topics.ts';
 
 /** Every method of `weir.v1`. The server and reflection know of no others. */
-export const METHODS: readonly Method[] = [...clusterMethods, ...publishMethods, ...streamMethods, ...topicMethods];
+export const METHODS: readonly Method[] = [
+  ...clusterMethods,
+  ...groupMethods,
+  ...publishMethods,
+  ...queueMethods,
+  ...streamMethods,
+  ...subscriptionMethods,
+  ...topicMethods,
+];

@@ -1,6 +1,6 @@
 import { inDoubt } from '#broker/routing/forwarding';
 import { Queue } from '#runtime/queue';
-import { Condition, abortable } from '#runtime/waiting';
+import { Condition } from '#runtime/waiting';
 import { MAX_UNANSWERED_BYTES, MAX_UNANSWERED_REQUESTS } from './limits.ts';
 import type { CallContext, Requests } from './method.ts';
 
@@ -27,8 +27,7 @@ export async function pipeline<Request, Response>(
   async function take(): Promise<void> {
     for (;;) {
       await changed.until(hasRoom, closing);
-      closing.throwIfAborted();
-      const request = await abortable(requests.next(), closing);
+      const request = await requests.next(closing);
       if (request === undefined) return;
       const sizeBytes = requests.lastSizeBytes;
       const { result } = await start(request);

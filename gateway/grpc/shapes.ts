@@ -1,5 +1,7 @@
 /** Conversions that several services share. */
 import type { Position } from '#broker/queues/types';
+import type { GroupOffset } from '#broker/routing/consumer';
+import type { GroupOffset as WireGroupOffset } from '#proto/generated/weir/v1/stream_pb';
 import type { Position as WirePosition } from '#proto/generated/weir/v1/common_pb';
 import { badRequest } from './errors.ts';
 import { MAX_PAGE_BYTES, MAX_PAGE_ITEMS } from './limits.ts';
@@ -25,6 +27,15 @@ export function requiredPosition(field: string, position: WirePosition | undefin
   const given = positionOf(position);
   if (!given) throw badRequest(`The request needs "${field}": earliest, latest, a time or offsets`);
   return given;
+}
+
+export function groupOffsetsOf(offsets: readonly WireGroupOffset[]): GroupOffset[] {
+  return offsets.map(({ topic, partition, offset, metadata }) => ({
+    topic,
+    partition,
+    offset: Number(offset),
+    metadata,
+  }));
 }
 
 /** The first of `items` that fit in `maxBytes`, and at least one. */

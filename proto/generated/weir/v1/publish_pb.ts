@@ -6,13 +6,15 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Header } from "./common_pb.ts";
 import { file_weir_v1_common } from "./common_pb.ts";
+import type { GroupOffset } from "./stream_pb.ts";
+import { file_weir_v1_stream } from "./stream_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file weir/v1/publish.proto.
  */
 export const file_weir_v1_publish: GenFile = /*@__PURE__*/
-  fileDesc("ChV3ZWlyL3YxL3B1Ymxpc2gucHJvdG8SB3dlaXIudjEi+wIKCU5ld1JlY29yZBIQCgNrZXkYASABKAxIAIgBARISCgV2YWx1ZRgCIAEoDEgBiAEBEiAKB2hlYWRlcnMYAyADKAsyDy53ZWlyLnYxLkhlYWRlchIZCgx0aW1lc3RhbXBfbXMYBCABKANIAogBARIWCglwYXJ0aXRpb24YBSABKAVIA4gBARIVCghkZWxheV9tcxgGIAEoA0gEiAEBEhoKDWRlbGl2ZXJfYXRfbXMYByABKANIBYgBARITCgZ0dGxfbXMYCCABKANIBogBARIaCg1leHBpcmVzX2F0X21zGAkgASgDSAeIAQESEAoIcHJpb3JpdHkYCiABKA0SEAoIZGVkdXBfaWQYCyABKAlCBgoEX2tleUIICgZfdmFsdWVCDwoNX3RpbWVzdGFtcF9tc0IMCgpfcGFydGl0aW9uQgsKCV9kZWxheV9tc0IQCg5fZGVsaXZlcl9hdF9tc0IJCgdfdHRsX21zQhAKDl9leHBpcmVzX2F0X21zIi8KCFByb2R1Y2VyEgoKAmlkGAEgASgDEhcKD3BhcnRpdGlvbl9jb3VudBgCIAEoBSI8ChVDcmVhdGVQcm9kdWNlclJlcXVlc3QSDQoFdG9waWMYASABKAkSFAoMY3JlYXRlX3RvcGljGAIgASgIIj0KFkNyZWF0ZVByb2R1Y2VyUmVzcG9uc2USIwoIcHJvZHVjZXIYASABKAsyES53ZWlyLnYxLlByb2R1Y2VyIpEBCg5QdWJsaXNoUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIjCgdyZWNvcmRzGAIgAygLMhIud2Vpci52MS5OZXdSZWNvcmQSIwoIcHJvZHVjZXIYAyABKAsyES53ZWlyLnYxLlByb2R1Y2VyEhAKCHNlcXVlbmNlGAQgASgFEhQKDGNyZWF0ZV90b3BpYxgFIAEoCCJPCg9QdWJsaXNoUmVzcG9uc2USEgoKcGFydGl0aW9ucxgBIAMoBRIPCgdvZmZzZXRzGAIgAygDEhcKD3BhcnRpdGlvbl9jb3VudBgDIAEoBSI+ChRQdWJsaXNoU3RyZWFtUmVxdWVzdBImCgViYXRjaBgBIAEoCzIXLndlaXIudjEuUHVibGlzaFJlcXVlc3QiQAoVUHVibGlzaFN0cmVhbVJlc3BvbnNlEicKBWJhdGNoGAEgASgLMhgud2Vpci52MS5QdWJsaXNoUmVzcG9uc2Uy9QEKDlB1Ymxpc2hTZXJ2aWNlElEKDkNyZWF0ZVByb2R1Y2VyEh4ud2Vpci52MS5DcmVhdGVQcm9kdWNlclJlcXVlc3QaHy53ZWlyLnYxLkNyZWF0ZVByb2R1Y2VyUmVzcG9uc2USPAoHUHVibGlzaBIXLndlaXIudjEuUHVibGlzaFJlcXVlc3QaGC53ZWlyLnYxLlB1Ymxpc2hSZXNwb25zZRJSCg1QdWJsaXNoU3RyZWFtEh0ud2Vpci52MS5QdWJsaXNoU3RyZWFtUmVxdWVzdBoeLndlaXIudjEuUHVibGlzaFN0cmVhbVJlc3BvbnNlKAEwAUISUAFaDndlaXIvdjE7d2VpcnYxYgZwcm90bzM", [file_weir_v1_common]);
+  fileDesc("ChV3ZWlyL3YxL3B1Ymxpc2gucHJvdG8SB3dlaXIudjEi+wIKCU5ld1JlY29yZBIQCgNrZXkYASABKAxIAIgBARISCgV2YWx1ZRgCIAEoDEgBiAEBEiAKB2hlYWRlcnMYAyADKAsyDy53ZWlyLnYxLkhlYWRlchIZCgx0aW1lc3RhbXBfbXMYBCABKANIAogBARIWCglwYXJ0aXRpb24YBSABKAVIA4gBARIVCghkZWxheV9tcxgGIAEoA0gEiAEBEhoKDWRlbGl2ZXJfYXRfbXMYByABKANIBYgBARITCgZ0dGxfbXMYCCABKANIBogBARIaCg1leHBpcmVzX2F0X21zGAkgASgDSAeIAQESEAoIcHJpb3JpdHkYCiABKA0SEAoIZGVkdXBfaWQYCyABKAlCBgoEX2tleUIICgZfdmFsdWVCDwoNX3RpbWVzdGFtcF9tc0IMCgpfcGFydGl0aW9uQgsKCV9kZWxheV9tc0IQCg5fZGVsaXZlcl9hdF9tc0IJCgdfdHRsX21zQhAKDl9leHBpcmVzX2F0X21zIi8KCFByb2R1Y2VyEgoKAmlkGAEgASgDEhcKD3BhcnRpdGlvbl9jb3VudBgCIAEoBSI8ChVDcmVhdGVQcm9kdWNlclJlcXVlc3QSDQoFdG9waWMYASABKAkSFAoMY3JlYXRlX3RvcGljGAIgASgIIj0KFkNyZWF0ZVByb2R1Y2VyUmVzcG9uc2USIwoIcHJvZHVjZXIYASABKAsyES53ZWlyLnYxLlByb2R1Y2VyIpEBCg5QdWJsaXNoUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIjCgdyZWNvcmRzGAIgAygLMhIud2Vpci52MS5OZXdSZWNvcmQSIwoIcHJvZHVjZXIYAyABKAsyES53ZWlyLnYxLlByb2R1Y2VyEhAKCHNlcXVlbmNlGAQgASgFEhQKDGNyZWF0ZV90b3BpYxgFIAEoCCJPCg9QdWJsaXNoUmVzcG9uc2USEgoKcGFydGl0aW9ucxgBIAMoBRIPCgdvZmZzZXRzGAIgAygDEhcKD3BhcnRpdGlvbl9jb3VudBgDIAEoBSI+ChRQdWJsaXNoU3RyZWFtUmVxdWVzdBImCgViYXRjaBgBIAEoCzIXLndlaXIudjEuUHVibGlzaFJlcXVlc3QiQAoVUHVibGlzaFN0cmVhbVJlc3BvbnNlEicKBWJhdGNoGAEgASgLMhgud2Vpci52MS5QdWJsaXNoUmVzcG9uc2UinwQKD1RyYW5zYWN0UmVxdWVzdBIvCgVzdGFydBgBIAEoCzIeLndlaXIudjEuVHJhbnNhY3RSZXF1ZXN0LlN0YXJ0SAASMwoHcHVibGlzaBgCIAEoCzIgLndlaXIudjEuVHJhbnNhY3RSZXF1ZXN0LlB1Ymxpc2hIABIzCgdvZmZzZXRzGAMgASgLMiAud2Vpci52MS5UcmFuc2FjdFJlcXVlc3QuT2Zmc2V0c0gAEjEKBmNvbW1pdBgEIAEoCzIfLndlaXIudjEuVHJhbnNhY3RSZXF1ZXN0LkNvbW1pdEgAEi8KBWFib3J0GAUgASgLMh4ud2Vpci52MS5UcmFuc2FjdFJlcXVlc3QuQWJvcnRIABo1CgVTdGFydBIYChB0cmFuc2FjdGlvbmFsX2lkGAEgASgJEhIKCnRpbWVvdXRfbXMYAiABKA0aUwoHUHVibGlzaBINCgV0b3BpYxgBIAEoCRIjCgdyZWNvcmRzGAIgAygLMhIud2Vpci52MS5OZXdSZWNvcmQSFAoMY3JlYXRlX3RvcGljGAMgASgIGmYKB09mZnNldHMSDQoFZ3JvdXAYASABKAkSEQoJbWVtYmVyX2lkGAIgASgJEhIKCmdlbmVyYXRpb24YAyABKAUSJQoHb2Zmc2V0cxgEIAMoCzIULndlaXIudjEuR3JvdXBPZmZzZXQaCAoGQ29tbWl0GgcKBUFib3J0QgYKBGtpbmQiPwoQVHJhbnNhY3RSZXNwb25zZRIrCglwdWJsaXNoZWQYASABKAsyGC53ZWlyLnYxLlB1Ymxpc2hSZXNwb25zZTK6AgoOUHVibGlzaFNlcnZpY2USUQoOQ3JlYXRlUHJvZHVjZXISHi53ZWlyLnYxLkNyZWF0ZVByb2R1Y2VyUmVxdWVzdBofLndlaXIudjEuQ3JlYXRlUHJvZHVjZXJSZXNwb25zZRI8CgdQdWJsaXNoEhcud2Vpci52MS5QdWJsaXNoUmVxdWVzdBoYLndlaXIudjEuUHVibGlzaFJlc3BvbnNlElIKDVB1Ymxpc2hTdHJlYW0SHS53ZWlyLnYxLlB1Ymxpc2hTdHJlYW1SZXF1ZXN0Gh4ud2Vpci52MS5QdWJsaXNoU3RyZWFtUmVzcG9uc2UoATABEkMKCFRyYW5zYWN0Ehgud2Vpci52MS5UcmFuc2FjdFJlcXVlc3QaGS53ZWlyLnYxLlRyYW5zYWN0UmVzcG9uc2UoATABQhJQAVoOd2Vpci92MTt3ZWlydjFiBnByb3RvMw", [file_weir_v1_common, file_weir_v1_stream]);
 
 /**
  * A record to publish. The fields from `delay_ms` on are for subscriptions, and are stored as `weir-*` headers.
@@ -313,6 +315,223 @@ export const PublishStreamResponseSchema: GenMessage<PublishStreamResponse> = /*
   messageDesc(file_weir_v1_publish, 7);
 
 /**
+ * One step of a transactional stream. A transaction begins with its first `publish` or `offsets`.
+ *
+ * @generated from message weir.v1.TransactRequest
+ */
+export type TransactRequest = Message<"weir.v1.TransactRequest"> & {
+  /**
+   * Exactly one is set.
+   *
+   * @generated from oneof weir.v1.TransactRequest.kind
+   */
+  kind: {
+    /**
+     * First, and once.
+     *
+     * @generated from field: weir.v1.TransactRequest.Start start = 1;
+     */
+    value: TransactRequest_Start;
+    case: "start";
+  } | {
+    /**
+     * At any time after.
+     *
+     * @generated from field: weir.v1.TransactRequest.Publish publish = 2;
+     */
+    value: TransactRequest_Publish;
+    case: "publish";
+  } | {
+    /**
+     * At any time after.
+     *
+     * @generated from field: weir.v1.TransactRequest.Offsets offsets = 3;
+     */
+    value: TransactRequest_Offsets;
+    case: "offsets";
+  } | {
+    /**
+     * At any time after.
+     *
+     * @generated from field: weir.v1.TransactRequest.Commit commit = 4;
+     */
+    value: TransactRequest_Commit;
+    case: "commit";
+  } | {
+    /**
+     * At any time after.
+     *
+     * @generated from field: weir.v1.TransactRequest.Abort abort = 5;
+     */
+    value: TransactRequest_Abort;
+    case: "abort";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message weir.v1.TransactRequest.
+ * Use `create(TransactRequestSchema)` to create a new message.
+ */
+export const TransactRequestSchema: GenMessage<TransactRequest> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 8);
+
+/**
+ * Takes a transactional id. Its earlier holder, on gRPC or Kafka, is fenced, and its open transaction aborted.
+ *
+ * @generated from message weir.v1.TransactRequest.Start
+ */
+export type TransactRequest_Start = Message<"weir.v1.TransactRequest.Start"> & {
+  /**
+   * Names this producer across restarts.
+   *
+   * @generated from field: string transactional_id = 1;
+   */
+  transactionalId: string;
+
+  /**
+   * A transaction that is open for longer is aborted. 60 s by default.
+   *
+   * @generated from field: uint32 timeout_ms = 2;
+   */
+  timeoutMs: number;
+};
+
+/**
+ * Describes the message weir.v1.TransactRequest.Start.
+ * Use `create(TransactRequest_StartSchema)` to create a new message.
+ */
+export const TransactRequest_StartSchema: GenMessage<TransactRequest_Start> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 8, 0);
+
+/**
+ * Records that are part of the transaction.
+ *
+ * @generated from message weir.v1.TransactRequest.Publish
+ */
+export type TransactRequest_Publish = Message<"weir.v1.TransactRequest.Publish"> & {
+  /**
+   * The topic's name.
+   *
+   * @generated from field: string topic = 1;
+   */
+  topic: string;
+
+  /**
+   * At least one.
+   *
+   * @generated from field: repeated weir.v1.NewRecord records = 2;
+   */
+  records: NewRecord[];
+
+  /**
+   * Creates the topic, with the broker's defaults, if it does not exist. An abort does not undo that.
+   *
+   * @generated from field: bool create_topic = 3;
+   */
+  createTopic: boolean;
+};
+
+/**
+ * Describes the message weir.v1.TransactRequest.Publish.
+ * Use `create(TransactRequest_PublishSchema)` to create a new message.
+ */
+export const TransactRequest_PublishSchema: GenMessage<TransactRequest_Publish> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 8, 1);
+
+/**
+ * Positions that a group gets if the transaction commits.
+ *
+ * @generated from message weir.v1.TransactRequest.Offsets
+ */
+export type TransactRequest_Offsets = Message<"weir.v1.TransactRequest.Offsets"> & {
+  /**
+   * The group's id.
+   *
+   * @generated from field: string group = 1;
+   */
+  group: string;
+
+  /**
+   * From the member's `assign`, so that one that has lost its partitions is refused. Empty for no such check.
+   *
+   * @generated from field: string member_id = 2;
+   */
+  memberId: string;
+
+  /**
+   * From the same `assign`.
+   *
+   * @generated from field: int32 generation = 3;
+   */
+  generation: number;
+
+  /**
+   * Where the group goes on.
+   *
+   * @generated from field: repeated weir.v1.GroupOffset offsets = 4;
+   */
+  offsets: GroupOffset[];
+};
+
+/**
+ * Describes the message weir.v1.TransactRequest.Offsets.
+ * Use `create(TransactRequest_OffsetsSchema)` to create a new message.
+ */
+export const TransactRequest_OffsetsSchema: GenMessage<TransactRequest_Offsets> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 8, 2);
+
+/**
+ * Ends the transaction and keeps it. If the stream breaks before the answer, it has happened whole or not at all.
+ *
+ * @generated from message weir.v1.TransactRequest.Commit
+ */
+export type TransactRequest_Commit = Message<"weir.v1.TransactRequest.Commit"> & {
+};
+
+/**
+ * Describes the message weir.v1.TransactRequest.Commit.
+ * Use `create(TransactRequest_CommitSchema)` to create a new message.
+ */
+export const TransactRequest_CommitSchema: GenMessage<TransactRequest_Commit> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 8, 3);
+
+/**
+ * Ends the transaction and drops it.
+ *
+ * @generated from message weir.v1.TransactRequest.Abort
+ */
+export type TransactRequest_Abort = Message<"weir.v1.TransactRequest.Abort"> & {
+};
+
+/**
+ * Describes the message weir.v1.TransactRequest.Abort.
+ * Use `create(TransactRequest_AbortSchema)` to create a new message.
+ */
+export const TransactRequest_AbortSchema: GenMessage<TransactRequest_Abort> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 8, 4);
+
+/**
+ * The oldest unanswered step has been done.
+ *
+ * @generated from message weir.v1.TransactResponse
+ */
+export type TransactResponse = Message<"weir.v1.TransactResponse"> & {
+  /**
+   * For a `publish`: where its records were stored.
+   *
+   * @generated from field: weir.v1.PublishResponse published = 1;
+   */
+  published?: PublishResponse | undefined;
+};
+
+/**
+ * Describes the message weir.v1.TransactResponse.
+ * Use `create(TransactResponseSchema)` to create a new message.
+ */
+export const TransactResponseSchema: GenMessage<TransactResponse> = /*@__PURE__*/
+  messageDesc(file_weir_v1_publish, 9);
+
+/**
  * Writes records to topics. An answer means that the records are safe.
  *
  * @generated from service weir.v1.PublishService
@@ -330,7 +549,7 @@ export const PublishService: GenService<{
     output: typeof CreateProducerResponseSchema;
   },
   /**
-   * Publishes a batch. The records for one partition are stored together and in order. The whole request is checked
+   * Publishes a batch. The records for one partition are stored in order. The whole request is checked
    * first, so that one bad record stores none. After UNAVAILABLE or DEADLINE_EXCEEDED, those for some partitions may
    * have been stored: with a `producer`, send the same request again and none is doubled.
    *
@@ -351,6 +570,18 @@ export const PublishService: GenService<{
     methodKind: "bidi_streaming";
     input: typeof PublishStreamRequestSchema;
     output: typeof PublishStreamResponseSchema;
+  },
+  /**
+   * Runs transactions, one after another: each makes records in any topics, and a group's positions, visible together or
+   * not at all. The first request is `start`. Each request has one answer, in order, and may be sent without waiting
+   * for those before. The first failure ends the stream, and a transaction that is open when it ends is aborted.
+   *
+   * @generated from rpc weir.v1.PublishService.Transact
+   */
+  transact: {
+    methodKind: "bidi_streaming";
+    input: typeof TransactRequestSchema;
+    output: typeof TransactResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_weir_v1_publish, 0);

@@ -250,7 +250,7 @@ export type ConsumeRequest_Join = Message<"weir.v1.ConsumeRequest.Join"> & {
 
   /**
    * Where to start in a partition for which the group has committed nothing; by default the earliest. Not `offsets`.
-   * If retention has overtaken the group, it goes on at the earliest record.
+   * The latest is committed at once. If retention has overtaken the group, it goes on at the earliest record.
    *
    * @generated from field: weir.v1.Position from = 3;
    */
