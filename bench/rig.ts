@@ -123,7 +123,12 @@ export class Rig {
   }
 
   minio() {
-    return this.once('minio', async () => this.own(await startMinio({ dataDir: await this.newFolder('minio') })));
+    return this.server('minio', (dataDir) => startMinio({ dataDir }));
+  }
+
+  /** The one server of this name, in a folder of its own. */
+  server<T extends { close(): Promise<void> }>(name: string, start: (dataDir: string) => Promise<T>): Promise<T> {
+    return this.once(name, async () => this.own(await start(await this.newFolder(name))));
   }
 
   async close(): Promise<void> {

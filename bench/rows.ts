@@ -1,12 +1,13 @@
 /** The rows of the table. To add one, write a scenario whose sides give samples, and name its figure here. */
 import * as times from './cluster-times.ts';
 import type { Scenario } from './measure.ts';
+import { jobs } from './queues/scenario.ts';
 import * as scenarios from './scenarios.ts';
 
 export interface Row {
   name: string;
   /** `--row` also takes this, for all the rows that have it. */
-  part: 'one-broker' | 'cluster' | 'cluster-times';
+  part: 'one-broker' | 'cluster' | 'queues' | 'cluster-times';
   scenario: Scenario;
   /** The sides to compare: Weir's, then the peer's. */
   sides: [string, string];
@@ -23,6 +24,7 @@ export interface Row {
 
 const RATE = { figure: 'megabytesPerSecond', unit: 'MB/s', better: 'higher' } as const;
 const RECORDS = { figure: 'recordsPerSecond', unit: 'records/s', better: 'higher' } as const;
+const JOBS = { figure: 'jobsPerSecond', unit: 'jobs/s', better: 'higher' } as const;
 const REPLAY = { ...RATE, figure: 'replay.megabytesPerSecond' } as const;
 const ACK = { figure: 'ackP99Ms', unit: 'ms', better: 'lower' } as const;
 const END_TO_END = { ...ACK, figure: 'endToEndP99Ms' } as const;
@@ -68,6 +70,10 @@ export const ROWS: Row[] = [
   ...rowsOf('cluster', [
     ['cluster-bulk-produce', scenarios.clusterBulk, 'Kafka ×3', RATE, 1, 2],
     ['cluster-ack-p99', scenarios.clusterSteady, 'Kafka ×3', ACK, 2, 1],
+  ]),
+  ...rowsOf('queues', [
+    ['queue-rabbitmq', jobs, 'RabbitMQ', JOBS, 1, 3],
+    ['queue-nats', jobs, 'NATS', JOBS, 0.7, 1.5],
   ]),
   bounded('takeover', times.takeover, 'Weir', SECONDS, 6),
   bounded('takeover-controller', times.takeover, 'Weir, the controller', SECONDS, 6),

@@ -43,6 +43,8 @@ interface Batch {
 
 /** The broker remembers this many requests of a producer. */
 const MAX_UNANSWERED = 5;
+/** The broker ends a stream, unanswered requests and all, at one over 16 MiB. */
+const MAX_RECORD_BYTES = 16 * MiB - KiB;
 const MAX_BATCH_RECORDS = 10_000;
 /** An idle stream is ended, since it would keep the process alive. */
 const IDLE_MS = 1000;
@@ -159,6 +161,10 @@ export class Producer {
     if (this.isClosed) throw closedError('producer');
     const record = wireRecord(given);
     const sizeBytes = sizeOf(record);
+    if (sizeBytes > MAX_RECORD_BYTES) {
+      const message = `a record of ${sizeBytes} bytes exceeds the ${MAX_RECORD_BYTES} that a request can carry`;
+      throw new WeirError('invalid', message, { code: 'MESSAGE_TOO_LARGE' });
+    }
     let batch = this.open;
     if (!batch || batch.sizeBytes + sizeBytes > this.batchBytes || batch.records.length === MAX_BATCH_RECORDS) {
       this.seal(batch);

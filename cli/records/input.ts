@@ -44,6 +44,8 @@ function recordOf(line: string, shared: NewRecord & { headers: object[] }, optio
   const { format, keySeparator, keyField } = options;
   if (format === 'records') {
     const record = recordFrom(parseJson(line));
+    if ('deliverAt' in record || 'delayMs' in record) shared = { ...shared, deliverAt: undefined, delayMs: undefined };
+    if ('expiresAt' in record) shared = { ...shared, ttlMs: undefined };
     return {
       ...shared,
       ...record,

@@ -3,7 +3,7 @@
  * (servers only), else from its package registry into `.tools/`. Nothing here needs vitest.
  */
 import { createHash } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync, realpathSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { ETCD } from '../../cli/programs/etcd.ts';
@@ -14,6 +14,8 @@ import { containerLauncher, dockerRuns } from './programs-container.ts';
 
 export const TOOLS_DIR = process.env.WEIR_TOOLS_DIR ?? fileURLToPath(new URL('../../.tools', import.meta.url));
 export const CLIENTS_DIR = fileURLToPath(new URL('../clients', import.meta.url));
+export const EXAMPLES_DIR = fileURLToPath(new URL('../../examples', import.meta.url));
+const PROTOS_DIR = fileURLToPath(new URL('../../proto/weir/v1', import.meta.url));
 
 function required(command: string, remedy: string) {
   const path = findOnPath(command);
@@ -55,6 +57,14 @@ async function kafkaLibsFromMaven() {
   });
 }
 
+async function pythonWith(requirements: string) {
+  const venv = await installOnce(TOOLS_DIR, nameFor('python', [requirements]), async (folder) => {
+    await runInstaller(required('python3', 'install Python 3 with its venv module'), ['-m', 'venv', folder]);
+    await runInstaller(join(folder, 'bin', 'python'), ['-m', 'pip', 'install', '--quiet', '-r', requirements]);
+  });
+  return join(venv, 'bin', 'python');
+}
+
 const SOURCES = {
   /** A launcher for `startMinio`. */
   minio: () => serverLauncher(MINIO),
@@ -89,14 +99,7 @@ const SOURCES = {
   },
 
   /** The path of a Python that can import confluent_kafka. */
-  async 'confluent-kafka'() {
-    const requirements = join(CLIENTS_DIR, 'python', 'requirements.txt');
-    const venv = await installOnce(TOOLS_DIR, nameFor('python', [requirements]), async (folder) => {
-      await runInstaller(required('python3', 'install Python 3 with its venv module'), ['-m', 'venv', folder]);
-      await runInstaller(join(folder, 'bin', 'python'), ['-m', 'pip', 'install', '--quiet', '-r', requirements]);
-    });
-    return join(venv, 'bin', 'python');
-  },
+  'confluent-kafka': () => pythonWith(join(CLIENTS_DIR, 'python', 'requirements.txt')),
 
   /** The path of kcat. Debian's is wanted for its old librdkafka. */
   async kcat() {
@@ -110,6 +113,23 @@ const SOURCES = {
 
   /** The path of the program in test/clients/go, which drives franz-go, sarama and kafka-go. */
   'go-clients': () => buildGoProgram('go-clients', join(CLIENTS_DIR, 'go')),
+
+  /** The path of a Python that can import grpc and grpc_tools. */
+  grpcio: () => pythonWith(join(EXAMPLES_DIR, 'workers', 'python', 'requirements.txt')),
+
+  /** The path of the Go worker in examples/, built by its own script from stubs that are generated afresh. */
+  async 'go-worker'() {
+    const source = join(EXAMPLES_DIR, 'workers', 'go');
+    const inputs = [...filesIn(source, /\.(go|mod|sum|sh|yaml)$/), ...filesIn(PROTOS_DIR, /\.proto$/)];
+    const built = await installOnce(TOOLS_DIR, nameFor('go-worker', inputs), async (folder) => {
+      required('go', 'install Go');
+      await runInstaller(join(source, 'build.sh'), [join(folder, 'worker')]);
+    });
+    return join(built, 'worker');
+  },
+
+  /** The path of grpcurl. */
+  grpcurl: () => findOrInstall({ command: 'grpcurl', packageName: 'grpcurl' }, TOOLS_DIR),
 };
 
 export type ProgramName = keyof typeof SOURCES;
@@ -134,4 +154,23 @@ export async function buildGoProgram(name: string, sourceDir: string) {
     );
   });
   return join(built, name);
+}
+
+/**
+ * The root under which a Debian package and those that it lacks here are unpacked. Installing it would also start its
+ * service, on every interface. Only the benchmark asks for these, so they are not among the SOURCES.
+ */
+export function unpackedFromDebian(packageName: string) {
+  return installOnce(TOOLS_DIR, `debian-${packageName}`, async (folder) => {
+    if (!findOnPath('apt-get')) throw missingProgram(packageName, 'put it on PATH');
+    for (const name of ['lists', 'archives']) mkdirSync(join(folder, name, 'partial'), { recursive: true });
+    const own = [`Dir::State::lists=${folder}/lists`, `Dir::Cache=${folder}`, 'Debug::NoLocking=1'];
+    const apt = (...args: string[]) =>
+      runInstaller('apt-get', ['-qq', ...own.flatMap((each) => ['-o', each]), ...args]);
+    await apt('update');
+    await apt('install', '--download-only', '--reinstall', '--no-install-recommends', packageName);
+    for (const file of filesIn(join(folder, 'archives'), /\.deb$/))
+      await runInstaller('dpkg-deb', ['-x', file, folder]);
+    for (const name of ['lists', 'archives']) rmSync(join(folder, name), { recursive: true });
+  });
 }
