@@ -22,9 +22,11 @@ test('one seed gives one run', async () => {
 /** The first seed that fails with `symptom` under the sabotage must pass without it. */
 async function expectCaught({ faults, sabotage }: SimulationOptions, symptom: RegExp): Promise<void> {
   for (let seed = 1; seed <= 40; seed++) {
-    const failure = await simulate(seed, { faults, sabotage }).catch((error: unknown) => error);
+    const failure = await simulate(seed, { setUp: 'lone', activity: 'none', faults, sabotage }).catch(
+      (error: unknown) => error,
+    );
     if (!(failure instanceof Error && failure.name === 'Violation' && symptom.test(failure.message))) continue;
-    await simulate(seed, { faults });
+    await simulate(seed, { setUp: 'lone', activity: 'none', faults });
     return;
   }
   expect.unreachable('the checker noticed nothing');

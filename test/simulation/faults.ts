@@ -19,12 +19,12 @@ export type Fault = (stage: Stage, node: Node) => Promise<void>;
 /** How long a flush may take once it is due, when the bucket works. */
 const FLUSH_MS = 3000;
 
-function wait({ fleet: { world } }: Stage, rangeMs: Range = [10, 5000]): Promise<void> {
+export function wait({ fleet: { world } }: Stage, rangeMs: Range = [10, 5000]): Promise<void> {
   return world.sleep(world.random.latency(rangeMs));
 }
 
 /** Most of a run is idle, so sudden faults are aimed at a write to the disk or the bucket, or just after an admin's change. */
-async function aim({ fleet: { world, history } }: Stage, node: Node): Promise<void> {
+export async function aim({ fleet: { world, history } }: Stage, node: Node): Promise<void> {
   const { bucket, random } = world;
   const { disk } = node.machine;
   const changes = ['durability changes', 'record deletions', 'topics deleted'];
@@ -41,10 +41,15 @@ async function aim({ fleet: { world, history } }: Stage, node: Node): Promise<vo
 }
 
 /** Keeps the operator away from `node` while `work` runs. */
-async function holding(stage: Stage, node: Node, work: () => Promise<void>): Promise<void> {
+export async function holding(stage: Stage, node: Node, work: () => Promise<void>): Promise<void> {
   stage.held.add(node);
   await work();
   stage.held.delete(node);
+}
+
+export async function stopCleanly(node: Node): Promise<void> {
+  do await node.bringUp();
+  while (!(await node.stop()));
 }
 
 /** Faults that any set-up must ride out. */
@@ -182,8 +187,7 @@ export const LONE_FAULTS: Record<string, Fault> = {
 /** A spell without faults. What was known at its start must be in the bucket by its end. */
 export async function calm({ fleet, members }: Stage): Promise<void> {
   const { world, history, settings } = fleet;
-  const serving = world.until(() => members.every((node) => node.serving), { timeoutMs: Infinity });
-  await mustProgress(fleet, 'starting', serving);
+  await mustProgress(fleet, 'starting', fleet.untilWhole(members));
   const flushed = history.expectFlush();
   await world.sleep(settings.flushIntervalMs + world.bucket.timeoutMs + FLUSH_MS);
   flushed();

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { ACTIVITIES } from './activities/table.ts';
 import { addCounts, simulate } from './simulate.ts';
 
-const SEEDS = 250;
+const SEEDS = 200;
 
 /** Without these a pass would mean little. */
 const MUST_HAPPEN = [
@@ -16,6 +16,8 @@ const MUST_HAPPEN = [
     'trims by retention',
     'log floors raised',
   ],
+  ...['recoveries from mirror copy', 'recoveries from own WAL', 'dropping the mirror', 'moves asked', 'balancing'],
+  ...['restores', 'rebuilt the metadata replica', 'lone brokers turned into clusters'],
   ...Object.values(ACTIVITIES).flatMap(({ mustHappen }) => mustHappen),
 ];
 

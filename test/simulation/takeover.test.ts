@@ -1,4 +1,4 @@
-/** Orders of events that lose or double a write if a lone broker is any less careful. */
+/** Orders of events that lose or double a write if a lone broker is any less careful. A cluster's are in cluster/. */
 import { expect, test } from 'vitest';
 import { SEGMENT_PREFIX } from '#broker/streams/uploads';
 import { deferred } from '#runtime/waiting';
@@ -170,7 +170,8 @@ test('after a lost disk the broker names what is at stake, and an accepted loss 
   }));
 
 test('damage among durable frames stops the start, and deletes nothing', () =>
-  play({ flushIntervalMs: 60_000 }, async ({ node, admin, produce }) => {
+  play({ flushIntervalMs: 60_000 }, async ({ fleet, node, admin, produce }) => {
+    fleet.mayHoldDamage = true;
     const [partition] = (await admin.createTopic(ONE)).partitions;
     for (let count = 0; count < 3; count++) await produce(partition, 100);
     node.machine.powerCut();

@@ -13,8 +13,8 @@ import { check } from './violation.ts';
 
 /** The broker process that gave an answer. */
 export interface Witness {
-  /** The era in which it started. */
-  readonly era: number;
+  /** The era in which it started, or in a cluster, the last that it lived to see. */
+  era: number;
   readonly dead: boolean;
   /** Another broker may have replaced it without its knowing, so what it shows may be old. It still may not lie. */
   readonly mayBeStale: boolean;
@@ -102,8 +102,10 @@ export class History {
     };
   }
 
-  acceptLoss(): void {
+  /** `survivors` are brokers that run on, and have lost nothing. */
+  acceptLoss(survivors: readonly Witness[] = []): void {
     this.era++;
+    for (const witness of survivors) witness.era = this.era;
     this.count('accepted losses');
     for (const topic of this.topics.values()) for (const partition of topic.partitions) partition.forgetUnflushed();
     for (const commits of this.commits.values()) commits.forgetUnflushed();

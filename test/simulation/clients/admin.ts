@@ -87,7 +87,8 @@ export class Admin {
       return;
     }
     client.history.count('durability changes');
-    if (value === 'wal' || this.inDoubt.has(topic)) return;
+    // In a cluster the owners hear of it a little later.
+    if (value === 'wal' || this.inDoubt.has(topic) || connection.witness.ground) return;
     topic.objectSinceMs = Math.min(topic.objectSinceMs, client.history.world.elapsedMs);
   }
 }

@@ -30,6 +30,7 @@ export async function fetchFrom(
   if (!connection) return undefined;
   const { witness } = connection;
   const { knownEnd } = partition;
+  const { era } = witness;
   const currentLeaderEpoch = client.leaderEpochs.get(partition);
   const wanted = { partition: partition.index, fetchOffset: offset, partitionMaxBytes: maxBytes, currentLeaderEpoch };
   const topics = [{ topicId: partition.topic.id, partitions: [wanted] }];
@@ -38,7 +39,7 @@ export async function fetchFrom(
   const what = `fetching ${partition.name} from ${offset}, ${answer?.records?.length} bytes, end ${answer?.highWatermark}`;
   const outcome = client.outcome(what, answer, 'OFFSET_OUT_OF_RANGE');
   if (outcome === 'retry') return undefined;
-  const isCurrent = !witness.mayBeStale && witness.era === history.era;
+  const isCurrent = !witness.mayBeStale && era === history.era;
   if (outcome === 'OFFSET_OUT_OF_RANGE') {
     const isExcused = !isCurrent || offset > knownEnd || offset < partition.deletableBelow || partition.hasRetention;
     check(isExcused, `${partition.name}: offset ${offset} is out of range, so what was acknowledged or read was lost`);

@@ -43,6 +43,8 @@ export class SimulatedBucket {
   readonly unreachableFrom = new Set<string>();
   /** The share of calls that meet a random bad fate. */
   faultChance = 0;
+  /** The share of successful calls that land once more, up to `lateMs` later. */
+  repeatChance = 0;
   /** Sees each call as it is made, and may choose its fate. */
   intercept: ((call: BucketCall) => Fate | undefined | void) | undefined;
   /** Requests made, whatever their fate. Each page of a listing is one. */
@@ -144,6 +146,7 @@ export class SimulatedBucket {
 
       if (fate === 'refused') return answer(halfMs, () => reject(retriable('KAFKA_STORAGE_ERROR', `${what}: 503`)));
       if (fate === 'succeeds') {
+        if (this.random.chance(this.repeatChance)) scheduler.after(halfMs + this.random.latency(this.lateMs), effect);
         return void scheduler.after(halfMs, () => {
           const result = effect();
           answer(halfMs, () => resolve(result));

@@ -12,6 +12,10 @@ export interface EtcdRequest {
   method: EtcdMethod;
   /** The caller's machine. */
   host: string;
+  /** The first key of a read. */
+  from?: string;
+  /** What a swap writes. */
+  writes?: KeyValue[];
 }
 
 interface Lease {
@@ -44,6 +48,10 @@ export class SimulatedEtcd {
   readonly unreachableFrom = new Set<string>();
   /** The share of calls that meet a random bad fate. */
   faultChance = 0;
+  /** The share of successful calls that land once more, up to `lateMs` later. */
+  repeatChance = 0;
+  /** By machine, a prefix of keys: its reads of them are lost, and its watches of them go silent for good. */
+  readonly deafTo = new Map<string, string>();
   /** Sees each call as it is made, and may choose its fate. */
   intercept: ((request: EtcdRequest) => Fate | undefined | void) | undefined;
   /** The contents, for a test to look at or change. */
@@ -105,28 +113,38 @@ export class SimulatedEtcd {
 
   /** etcd as one process uses it: `attach(process.life)`. A request that has left lands even if the process dies. */
   attach(life: Life): Etcd {
-    const call = <T>(method: EtcdMethod, options: EtcdCall | undefined, effect: () => T) =>
-      this.call(life, method, options?.signal, effect);
+    const call = <T>(method: EtcdMethod, options: EtcdCall | undefined, effect: () => T, details = {}) =>
+      this.call(life, { method, host: life.host, ...details }, options?.signal, effect);
     return {
       location: 'http://simulated:2379',
       range: ({ limit, ...range }, options) =>
-        call('range', options, () => ({
-          revision: this.revision,
-          items: this.keysIn(range)
-            .slice(0, limit)
-            .map((key) => this.items.get(key)!)
-            .map(({ key, value, createRevision }) => ({ key, value: Buffer.from(value), createRevision })),
-        })),
+        call(
+          'range',
+          options,
+          () => ({
+            revision: this.revision,
+            items: this.keysIn(range)
+              .slice(0, limit)
+              .map((key) => this.items.get(key)!)
+              .map(({ key, value, createRevision }) => ({ key, value: Buffer.from(value), createRevision })),
+          }),
+          { from: range.from },
+        ),
       swap: async ({ key, expected, writes }, options) => {
         if (writes.reduce((total, { value }) => total + value.length, 0) > MAX_REQUEST_BYTES) {
           throw new WeirError('invalid', 'etcdserver: request is too large');
         }
-        return call('swap', options, () => {
-          const value = this.items.get(key)?.value;
-          const isExpected = value && expected ? value.equals(expected) : value === expected;
-          if (isExpected) this.commit(writes, []);
-          return isExpected;
-        });
+        return call(
+          'swap',
+          options,
+          () => {
+            const value = this.items.get(key)?.value;
+            const isExpected = value && expected ? value.equals(expected) : value === expected;
+            if (isExpected) this.commit(writes, []);
+            return isExpected;
+          },
+          { writes },
+        );
       },
       deleteRange: (range, options) => call('deleteRange', options, () => this.commit([], this.keysIn(range))),
       compact: (revision, options) =>
@@ -208,30 +226,37 @@ export class SimulatedEtcd {
   }
 
   private tell(watch: Watch, event: () => void): void {
-    if (this.unreachableFrom.has(watch.life.host)) watch.state = 'hung';
+    const { host } = watch.life;
+    if (this.unreachableFrom.has(host) || this.isDeaf(host, watch.range.from)) watch.state = 'hung';
     if (watch.state !== 'open') return;
     const { nowMs } = this.scheduler;
     watch.busyUntilMs = Math.max(watch.busyUntilMs + 0.01, nowMs + this.random.latency(this.watchLagMs));
     watch.life.after(watch.busyUntilMs - nowMs, () => watch.state === 'closed' || event());
   }
 
+  private isDeaf(host: string, key = ''): boolean {
+    return this.deafTo.has(host) && key.startsWith(this.deafTo.get(host)!);
+  }
+
   private fateOf(request: EtcdRequest): Fate {
     const chosen = this.intercept?.(request);
     if (chosen) return chosen;
     if (this.isDown || this.unreachableFrom.has(request.host)) return 'refused';
+    if (this.isDeaf(request.host, request.from)) return 'lost';
     return this.random.chance(this.faultChance)
       ? this.random.pick(['refused', 'lost', 'unanswered', 'late'])
       : 'succeeds';
   }
 
-  private call<T>(life: Life, method: EtcdMethod, signal: AbortSignal | undefined, effect: () => T): Promise<T> {
+  private call<T>(life: Life, request: EtcdRequest, signal: AbortSignal | undefined, effect: () => T): Promise<T> {
+    const { method } = request;
     return new Promise((resolve, reject) => {
       if (life.dead) return;
       const fail = (kind: 'retriable' | 'unknown-outcome', cause: string): void =>
         reject(new WeirError(kind, `etcd is unavailable: ${cause}`));
       if (signal?.aborted) return fail('retriable', 'the call was given up');
       const { era, scheduler } = this;
-      const fate = this.fateOf({ method, host: life.host });
+      const fate = this.fateOf(request);
       const halfMs = this.random.latency(this.latencyMs) / 2;
       const giveUp = (): void => fail(method === 'range' ? 'retriable' : 'unknown-outcome', `no answer to ${method}`);
       const answer = (delayMs: number, settle: () => void): void =>
@@ -243,6 +268,7 @@ export class SimulatedEtcd {
       signal?.addEventListener('abort', giveUp, { once: true });
       if (fate === 'refused') return answer(halfMs, () => fail('retriable', 'connection refused'));
       if (fate === 'succeeds') {
+        if (this.random.chance(this.repeatChance)) scheduler.after(halfMs + this.random.latency(this.lateMs), land);
         return void scheduler.after(halfMs, () => {
           const result = land() as T;
           answer(halfMs, era === this.era ? () => resolve(result) : giveUp);

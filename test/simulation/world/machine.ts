@@ -59,6 +59,7 @@ export class Process {
   fatalError: unknown;
   /** By default a fatal error fails the run. Replace this where one is expected. */
   onFatal: (error: unknown) => void;
+  onLog: ((line: LogLine) => void) | undefined;
 
   constructor(
     world: World,
@@ -70,6 +71,7 @@ export class Process {
       if (life.dead) return;
       if (level !== 'debug') this.logged.push({ level, message, fields });
       if (world.tracing) world.trace(`${name} ${level}: ${message} ${JSON.stringify(fields, showErrors)}`);
+      this.onLog?.({ level, message, fields });
     };
     this.onFatal = (error) => world.scheduler.fail(error);
     this.store = world.bucket.attach(life);

@@ -1,8 +1,8 @@
 import { batchSizeBytes, endOffsetOf } from '#protocol/batch-header';
 import { buildBatch, readRecords } from '#protocol/records';
 import { WeirError } from '#runtime/errors';
-import { SimulatedEtcd } from '../../simulation/world/etcd.ts';
-import { World } from '../../simulation/world/world.ts';
+import { SimulatedEtcd } from '../world/etcd.ts';
+import { World } from '../world/world.ts';
 import { PRINCIPAL, startSimulatedBroker } from '../../support/simulated-broker.ts';
 
 /** Real brokers on simulated machines, driven through their operations. */
