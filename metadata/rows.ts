@@ -191,9 +191,17 @@ export interface SubscriptionRow {
   createdAtMs: number;
 }
 
+/** The configs set on a group, under Kafka's names. Its members and offsets are in its coordinator's journal. */
+export interface GroupRow {
+  /** The group id. */
+  id: string;
+  configs: Record<string, string>;
+}
+
 export interface Rows {
   settings: SettingRow;
   topics: TopicRow;
+  groups: GroupRow;
   shards: ShardRow;
   incarnations: IncarnationRow;
   segments: SegmentRow;

@@ -42,11 +42,11 @@ export interface JoinCall extends Call {
 
 const BEFORE_FIRST_JOIN: Generation = { number: 0, protocolType: '', protocolName: '', leaderId: '', members: [] };
 
-function rebalancing(): WeirError {
+export function rebalancing(): WeirError {
   return retriable('REBALANCE_IN_PROGRESS', 'the group is rebalancing; join it again');
 }
 
-function inconsistent(message: string): WeirError {
+export function inconsistent(message: string): WeirError {
   return invalid('INCONSISTENT_GROUP_PROTOCOL', message);
 }
 
@@ -89,6 +89,19 @@ export class ClassicGroup {
   /** Gives every stored member a whole session to find its new coordinator. */
   resume(nowMs: number): void {
     for (const member of this.roster.members()) renewSession(member, nowMs);
+    // It was a consumer group until a member left, whose partitions nobody has been given yet.
+    if (this.state === 'Stable' && this.leaderId === '') this.prepareRebalance(nowMs);
+  }
+
+  /** The members as they are now, settled or not. */
+  snapshot(): Generation {
+    const { generation: number, protocolType, protocolName, leaderId } = this;
+    return { number, protocolType, protocolName, leaderId, members: this.roster.members().map(({ record }) => record) };
+  }
+
+  /** A consumer group takes over: whoever waits here is sent to join that. */
+  dismiss(): void {
+    for (const member of this.roster.members()) this.effects.refuseWaiting(member, rebalancing());
   }
 
   takeEffects(): Effects {
@@ -367,9 +380,7 @@ export class ClassicGroup {
   }
 
   private settle(): void {
-    const { generation: number, protocolType, protocolName, leaderId } = this;
-    const members = this.roster.members().map(({ record }) => record);
-    this.store({ number, protocolType, protocolName, leaderId, members });
+    this.store(this.snapshot());
   }
 
   private store(generation: Generation): void {

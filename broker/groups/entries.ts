@@ -1,12 +1,15 @@
 /** The entries of the journal's groups section. Each starts with a version, a kind and the group id. */
 import { Reader } from '#protocol/reader';
 import { Writer } from '#protocol/writer';
+import { readEpochMember, readHeader, readProtocols, writeEpochMember, writeHeader, writeProtocols } from './epoch-entries.ts';
+import type { EpochHeader } from './epoch-group.ts';
+import type { EpochMember } from './epoch-member.ts';
 import type { OffsetKey, StoredOffset } from './offsets.ts';
 import type { Generation, MemberRecord } from './types.ts';
 
 const VERSION = 1;
 /** These numbers are stored. */
-const KINDS = { generation: 1, offsets: 2, 'offsets-deleted': 3, 'group-deleted': 4 } as const;
+const KINDS = { generation: 1, offsets: 2, 'offsets-deleted': 3, 'group-deleted': 4, epoch: 5, member: 6, 'member-removed': 7 } as const;
 
 /** `activeAtMs` is the wall time from which the group's retention counts. */
 export type GroupEntry = { readonly groupId: string } & (
@@ -14,6 +17,9 @@ export type GroupEntry = { readonly groupId: string } & (
   | { readonly kind: 'offsets'; readonly activeAtMs: number; readonly offsets: readonly StoredOffset[] }
   | { readonly kind: 'offsets-deleted'; readonly keys: readonly OffsetKey[] }
   | { readonly kind: 'group-deleted' }
+  | { readonly kind: 'epoch'; readonly activeAtMs: number; readonly header: EpochHeader }
+  | { readonly kind: 'member'; readonly member: EpochMember }
+  | { readonly kind: 'member-removed'; readonly memberId: string }
 );
 
 export function encodeEntry(entry: GroupEntry): Buffer {
@@ -27,6 +33,12 @@ export function encodeEntry(entry: GroupEntry): Buffer {
       return writer.compactArray(entry.keys, writeKey).toBuffer();
     case 'group-deleted':
       return writer.toBuffer();
+    case 'epoch':
+      return writeHeader(writer.int64(entry.activeAtMs), entry.header).toBuffer();
+    case 'member':
+      return writeEpochMember(writer, entry.member).toBuffer();
+    case 'member-removed':
+      return writer.compactString(entry.memberId).toBuffer();
   }
 }
 
@@ -50,6 +62,12 @@ function readBody(reader: Reader, kind: number, groupId: string): GroupEntry {
       return { kind: 'offsets-deleted', groupId, keys: reader.compactArray(readKey) };
     case KINDS['group-deleted']:
       return { kind: 'group-deleted', groupId };
+    case KINDS.epoch:
+      return { kind: 'epoch', groupId, activeAtMs: reader.int64(), header: readHeader(reader) };
+    case KINDS.member:
+      return { kind: 'member', groupId, member: readEpochMember(reader) };
+    case KINDS['member-removed']:
+      return { kind: 'member-removed', groupId, memberId: reader.compactString() };
     default:
       throw reader.malformed(`the unknown kind ${kind}`);
   }
@@ -75,19 +93,17 @@ function readGeneration(reader: Reader): Generation {
 }
 
 function writeMember(writer: Writer, member: MemberRecord): Writer {
-  return writer
+  writer
     .compactString(member.memberId)
     .compactString(member.instanceId)
     .compactString(member.clientId)
     .compactString(member.clientHost)
     .int32(member.sessionTimeoutMs)
-    .int32(member.rebalanceTimeoutMs)
-    .compactArray(member.protocols, (_, { name, metadata }) => writer.compactString(name).compactBytes(metadata))
-    .compactBytes(member.assignment);
+    .int32(member.rebalanceTimeoutMs);
+  return writeProtocols(writer, member.protocols).compactBytes(member.assignment);
 }
 
 function readMember(reader: Reader): MemberRecord {
-  const copyBytes = (): Buffer => Buffer.from(reader.compactBytes());
   return {
     memberId: reader.compactString(),
     instanceId: reader.compactNullableString(),
@@ -95,8 +111,8 @@ function readMember(reader: Reader): MemberRecord {
     clientHost: reader.compactString(),
     sessionTimeoutMs: reader.int32(),
     rebalanceTimeoutMs: reader.int32(),
-    protocols: reader.compactArray(() => ({ name: reader.compactString(), metadata: copyBytes() })),
-    assignment: copyBytes(),
+    protocols: readProtocols(reader),
+    assignment: Buffer.from(reader.compactBytes()),
   };
 }
 

@@ -4,8 +4,10 @@
  * - Applying `checkpoint()` to an empty table gives what applying every entry so far would give.
  * - `spareBytes` is right as long as `recount` follows each change made to a group directly.
  */
+import { corrupt } from '#runtime/errors';
 import { ClassicGroup } from './classic-group.ts';
 import type { GroupEntry } from './entries.ts';
+import { EpochGroup } from './epoch-group.ts';
 import { MAX_GROUPS_PER_SLOT, MAX_SLOT_BYTES, OFFSETS_RETENTION_MS, SWEEP_INTERVAL_MS } from './limits.ts';
 import { Offsets, type OffsetKey } from './offsets.ts';
 
@@ -17,8 +19,10 @@ const KEYS_PER_ENTRY = 16_384;
 export interface Group {
   readonly id: string;
   classic: ClassicGroup;
+  /** Set for a consumer or share group, whose `classic` is then empty. */
+  epochs?: EpochGroup;
   readonly offsets: Offsets;
-  /** The wall time of its last commit or settled generation. */
+  /** The wall time of its last commit, settled generation or new epoch. */
   activeAtMs: number;
 }
 
@@ -65,17 +69,28 @@ export class GroupTable {
     const group = this.get(entry.groupId) ?? emptyGroup(entry.groupId, 0);
     if (entry.kind === 'offsets-deleted') {
       for (const key of entry.keys) group.offsets.delete(key);
+    } else if (entry.kind === 'member' || entry.kind === 'member-removed') {
+      if (!group.epochs) throw corrupt(`a journal has a member of the group ${JSON.stringify(group.id)} before its epoch`);
+      if (entry.kind === 'member') group.epochs.put(entry.member);
+      else group.epochs.remove(entry.memberId);
+    } else if (entry.kind === 'epoch') {
+      group.activeAtMs = entry.activeAtMs;
+      if (group.epochs) group.epochs.header = entry.header;
+      else Object.assign(group, { classic: new ClassicGroup(), epochs: new EpochGroup(entry.header) });
     } else {
       group.activeAtMs = entry.activeAtMs;
-      if (entry.kind === 'generation') group.classic = new ClassicGroup(entry.generation);
+      if (entry.kind === 'generation') Object.assign(group, { classic: new ClassicGroup(entry.generation), epochs: undefined });
       else for (const offset of entry.offsets) group.offsets.put(offset);
     }
     this.recount(group);
   }
 
   checkpoint(): GroupEntry[] {
-    return this.all().flatMap(({ id: groupId, classic, offsets, activeAtMs }): GroupEntry[] => [
-      { kind: 'generation', groupId, activeAtMs, generation: classic.settled },
+    return this.all().flatMap(({ id: groupId, classic, epochs, offsets, activeAtMs }): GroupEntry[] => [
+      epochs
+        ? { kind: 'epoch', groupId, activeAtMs, header: epochs.header }
+        : { kind: 'generation', groupId, activeAtMs, generation: classic.settled },
+      ...(epochs?.members() ?? []).map((member) => ({ kind: 'member' as const, groupId, member })),
       ...runsOf(offsets.all(), OFFSETS_PER_ENTRY).map((run) => ({
         kind: 'offsets' as const,
         groupId,
@@ -88,17 +103,19 @@ export class GroupTable {
   /** The entries that remove a deserted group past its retention, or else its offsets of deleted topics. */
   sweep(groupId: string, nowMs: number, topicExists: (topicId: string) => boolean): GroupEntry[] {
     const group = this.get(groupId);
-    if (!group) return [];
+    // A share group's positions are its subscriptions, which only an operator deletes.
+    if (!group || group.epochs?.header.type === 'share') return [];
     const offsets = group.offsets.all();
     const orphans = offsets.filter(({ topicId }) => !topicExists(topicId));
     const keepMs = offsets.length > orphans.length ? OFFSETS_RETENTION_MS : SWEEP_INTERVAL_MS;
-    if (group.classic.isDeserted && nowMs - group.activeAtMs >= keepMs) return [{ kind: 'group-deleted', groupId }];
+    const isDeserted = group.classic.isDeserted && !group.epochs?.size;
+    if (isDeserted && nowMs - group.activeAtMs >= keepMs) return [{ kind: 'group-deleted', groupId }];
     return offsetDeletions(groupId, orphans);
   }
 }
 
-function bytesOf({ id, classic, offsets }: Group): number {
-  return GROUP_OVERHEAD_BYTES + Buffer.byteLength(id) + classic.sizeBytes + offsets.sizeBytes;
+function bytesOf({ id, classic, epochs, offsets }: Group): number {
+  return GROUP_OVERHEAD_BYTES + Buffer.byteLength(id) + classic.sizeBytes + (epochs?.sizeBytes ?? 0) + offsets.sizeBytes;
 }
 
 function runsOf<T>(items: readonly T[], length: number): T[][] {

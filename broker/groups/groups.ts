@@ -8,13 +8,19 @@ import { invalid, isTransient, type WeirError } from '#runtime/errors';
 import { randomId } from '#runtime/random';
 import { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
+import { configsOf, GroupConfigs, timingOf } from './configs.ts';
 import { Coordinator } from './coordinator.ts';
-import { MAX_ID_BYTES, SWEEP_INTERVAL_MS } from './limits.ts';
+import { MAX_ID_BYTES, SWEEP_INTERVAL_MS, WAITING_HEARTBEAT_MS } from './limits.ts';
 import { NO_POSITION, positionAfter, type OffsetKey, type StoredOffset } from './offsets.ts';
 import { type FetchedPosition, PendingOffsets, type StagedCommit } from './pending-offsets.ts';
+import { TopicIndex } from './topic-index.ts';
 import type {
+  EpochGroupDescription,
+  EpochGroupType,
+  EpochHeartbeat,
   GroupDescription,
   GroupSummary,
+  HeartbeatOutcome,
   JoinRequest,
   JoinResult,
   MemberClaim,
@@ -25,7 +31,7 @@ import type {
   SyncResult,
   TopicPartition,
 } from './types.ts';
-import { checkCommitSize, checkGroupId, checkJoin, checkNamed, metadataRefusal } from './validation.ts';
+import { checkCommitSize, checkGroupId, checkHeartbeat, checkJoin, checkNamed, metadataRefusal } from './validation.ts';
 
 /** Names in any case. An empty list lets every group through. */
 export interface GroupFilter {
@@ -38,7 +44,9 @@ export interface GroupFilter {
  * `retriable`, with the code NOT_COORDINATOR. Other refusals carry Kafka's codes too.
  */
 export class Groups {
+  readonly configs: GroupConfigs;
   private readonly tasks: Tasks;
+  private readonly topics: TopicIndex;
   private readonly coordinators: SlotFeature<Coordinator>;
   private readonly pending: SlotFeature<PendingOffsets>;
 
@@ -47,13 +55,20 @@ export class Groups {
     private readonly slots: Slots,
   ) {
     this.tasks = new Tasks(context.runtime);
-    this.coordinators = slots.attach((slot) => new Coordinator(context.runtime, slot, this.tasks));
+    this.configs = new GroupConfigs(context, this.tasks.signal);
+    this.topics = new TopicIndex(context.runtime.clock, context.metadata);
+    const surroundings = {
+      topics: this.topics,
+      sessionTimeoutMs: (groupId: string, type: EpochGroupType) => this.timingOf(groupId, type).sessionTimeoutMs,
+    };
+    this.coordinators = slots.attach((slot) => new Coordinator(context.runtime, slot, this.tasks, surroundings));
     this.pending = slots.attach((slot) => new PendingOffsets(context.runtime.clock, slot, this.coordinators.of(slot)));
     this.tasks.every('removing expired groups', SWEEP_INTERVAL_MS, (signal) => this.sweep(signal));
   }
 
   /** Refuses the joins and syncs that wait. What is stored stays as it is, so members go on after a restart. */
   stop(): Promise<void> {
+    this.topics.stop();
     return this.tasks.stop();
   }
 
@@ -66,11 +81,12 @@ export class Groups {
   async join(principal: Principal, groupId: string, request: JoinRequest): Promise<JoinResult> {
     checkNamed(groupId);
     checkJoin(request);
-    const clientId = Buffer.from(request.clientId).toString('utf8', 0, MAX_ID_BYTES);
+    const clientId = cut(request.clientId);
     // The group keeps the metadata, so it must not be a view of the request's whole buffer.
     const protocols = request.protocols.map(({ name, metadata }) => ({ name, metadata: Buffer.from(metadata) }));
     const freshMemberId = `${request.instanceId ?? clientId}-${randomId(this.context.runtime.random)}`;
     const coordinator = await this.coordinatorOf(groupId);
+    await this.topics.prepare(coordinator.patternsOf(groupId));
     return coordinator.join(
       groupId,
       { ...request, clientId, protocols },
@@ -88,6 +104,21 @@ export class Groups {
   async heartbeat(_principal: Principal, groupId: string, claim: MemberClaim): Promise<void> {
     checkNamed(groupId);
     return (await this.coordinatorOf(groupId)).heartbeat(groupId, claim);
+  }
+
+  /** The heartbeat of a member of a consumer or share group. The answer says when to send the next. */
+  async epochHeartbeat(
+    principal: Principal,
+    groupId: string,
+    given: Omit<EpochHeartbeat, 'clientHost'>,
+  ): Promise<HeartbeatOutcome & { intervalMs: number }> {
+    const request = { ...given, clientId: cut(given.clientId), clientHost: principal.host };
+    checkHeartbeat(groupId, request);
+    const coordinator = await this.coordinatorOf(groupId);
+    await this.topics.prepare([...coordinator.patternsOf(groupId), ...(request.pattern ? [request.pattern] : [])]);
+    const outcome = await coordinator.epochHeartbeat(groupId, request);
+    const { intervalMs } = this.timingOf(groupId, request.type);
+    return { ...outcome, intervalMs: outcome.isWaiting ? Math.min(intervalMs, WAITING_HEARTBEAT_MS) : intervalMs };
   }
 
   async leave(_principal: Principal, groupId: string, leavers: readonly MemberIdentity[]): Promise<Refusals> {
@@ -126,6 +157,11 @@ export class Groups {
   /** Takes a marker from a transaction's coordinator, for the groups of one slot. */
   async endTransaction(slotShardId: number, marker: Marker): Promise<void> {
     return (await this.pending.openShard(slotShardId)).end(marker);
+  }
+
+  /** Rejects if `claim` is not the present epoch of a member of this consumer group. Other groups take any claim. */
+  async allowFetch(_principal: Principal, groupId: string, claim: MemberClaim): Promise<void> {
+    return (await this.coordinatorOf(groupId)).allowFetch(groupId, claim);
   }
 
   /** The position in each partition, in order. An unknown group, topic or partition has nothing stored. */
@@ -171,9 +207,19 @@ export class Groups {
     });
   }
 
-  /** Rejects with the code GROUP_ID_NOT_FOUND if there is no such group. */
+  /** Of a group of any type. Rejects with the code GROUP_ID_NOT_FOUND if there is none. */
+  async summary(_principal: Principal, groupId: string): Promise<GroupSummary> {
+    return (await this.coordinatorOf(groupId)).summary(groupId);
+  }
+
+  /** Rejects with the code GROUP_ID_NOT_FOUND if there is no such classic group. */
   async describe(_principal: Principal, groupId: string): Promise<GroupDescription> {
     return (await this.coordinatorOf(groupId)).describe(groupId);
+  }
+
+  /** Rejects with the code GROUP_ID_NOT_FOUND if there is no such group of this type. */
+  async describeEpochs(_principal: Principal, groupId: string, type: EpochGroupType): Promise<EpochGroupDescription> {
+    return (await this.coordinatorOf(groupId)).describeEpochs(groupId, type);
   }
 
   /** Deletes an empty group with its offsets. */
@@ -213,9 +259,13 @@ export class Groups {
     return { offsets, refusals };
   }
 
-  private findPartition({ topic, partition }: TopicPartition): { key: OffsetKey; shard: ShardRow } | undefined {
+  private timingOf(groupId: string, type: EpochGroupType): ReturnType<typeof timingOf> {
+    return timingOf(configsOf(this.context.metadata.view, groupId), type);
+  }
+
+  private findPartition({ topic, topicId: meantId, partition }: TopicPartition): { key: OffsetKey; shard: ShardRow } | undefined {
     const topicId = this.context.metadata.view.topicByName(topic)?.id;
-    if (topicId === undefined) return undefined;
+    if (topicId === undefined || topicId !== (meantId ?? topicId)) return undefined;
     const shard = this.shardOf({ topicId, partition });
     return shard && { key: { topicId, partition }, shard };
   }
@@ -244,6 +294,10 @@ export class Groups {
       }
     }
   }
+}
+
+function cut(clientId: string): string {
+  return Buffer.from(clientId).toString('utf8', 0, MAX_ID_BYTES);
 }
 
 function unknownPartition({ topic, partition }: TopicPartition): WeirError {

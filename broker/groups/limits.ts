@@ -11,6 +11,18 @@ export const MAX_MEMBERS = 5000;
 export const MAX_MEMBERS_BYTES = 5 * MiB;
 export const MAX_ASSIGNMENTS_BYTES = 2 * MiB;
 
+/** Patterns that members of consumer groups subscribe to. */
+export const MAX_PATTERN_LENGTH = 4096;
+export const MAX_PATTERN_INSTRUCTIONS = 10_000;
+export const MAX_PATTERNS_PER_GROUP = 100;
+export const MAX_CACHED_PATTERNS = 1000;
+export const MAX_SUBSCRIBED_TOPICS = 10_000;
+/** How soon a member asks again while it waits for partitions that others have to give up. */
+export const WAITING_HEARTBEAT_MS = 500;
+
+export const MAX_CONFIGURED_GROUPS = 20_000;
+export const MAX_CONFIG_CHANGES = 200;
+
 /** In UTF-16 units, as Kafka counts `offset.metadata.max.bytes`. */
 export const MAX_OFFSET_METADATA_LENGTH = 4096;
 export const MAX_COMMIT_BYTES = 4 * MiB;

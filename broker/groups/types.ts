@@ -1,7 +1,11 @@
 import type { WeirError } from '#runtime/errors';
+import type { TopicPartitions } from './assignment.ts';
 
 /** Kafka's names, which clients are shown. */
-export type GroupState = 'Empty' | 'PreparingRebalance' | 'CompletingRebalance' | 'Stable';
+export type GroupState = 'Empty' | 'PreparingRebalance' | 'CompletingRebalance' | 'Assigning' | 'Reconciling' | 'Stable';
+
+/** The groups whose coordinator assigns the partitions. */
+export type EpochGroupType = 'consumer' | 'share';
 
 /** An assignment strategy that a member supports, with its subscription in that strategy's format. */
 export interface Protocol {
@@ -83,7 +87,7 @@ export interface Generation {
 
 export interface GroupSummary {
   readonly groupId: string;
-  readonly type: 'classic';
+  readonly type: 'classic' | EpochGroupType;
   readonly state: GroupState;
   /** Empty for a group that has only ever stored offsets. */
   readonly protocolType: string;
@@ -102,8 +106,57 @@ export interface GroupDescription extends GroupSummary {
   readonly members: readonly MemberDescription[];
 }
 
+/** A heartbeat in a consumer or share group. Null, or a negative time-out, means no change since the last one. */
+export interface EpochHeartbeat extends MemberIdentity {
+  readonly type: EpochGroupType;
+  /** 0 joins, -1 leaves, and -2 leaves a static member's place open. */
+  readonly epoch: number;
+  readonly clientId: string;
+  readonly clientHost: string;
+  readonly rackId: string | null;
+  readonly rebalanceTimeoutMs: number;
+  readonly topicNames: readonly string[] | null;
+  /** In RE2's syntax, for whole topic names. Empty for none. */
+  readonly pattern: string | null;
+  readonly assignor: string | null;
+  /** The partitions that the member holds now. */
+  readonly owned: readonly TopicPartitions[] | null;
+}
+
+export interface HeartbeatOutcome {
+  readonly memberId: string;
+  readonly epoch: number;
+  /** Null if the member knows it already. */
+  readonly assignment: readonly TopicPartitions[] | null;
+  /** More partitions will follow once other members have given them up. */
+  readonly isWaiting: boolean;
+}
+
+export type NamedPartitions = TopicPartitions & { readonly topicName: string };
+
+export interface EpochMemberDescription extends MemberIdentity {
+  readonly protocol: 'classic' | EpochGroupType;
+  readonly epoch: number;
+  readonly clientId: string;
+  readonly clientHost: string;
+  readonly rackId: string | null;
+  readonly topicNames: readonly string[];
+  readonly pattern: string;
+  readonly assignment: readonly NamedPartitions[];
+  readonly target: readonly NamedPartitions[];
+}
+
+export interface EpochGroupDescription extends GroupSummary {
+  readonly epoch: number;
+  readonly targetEpoch: number;
+  readonly assignor: string;
+  readonly members: readonly EpochMemberDescription[];
+}
+
 export interface TopicPartition {
   readonly topic: string;
+  /** If given, another topic that has taken the name does not count. */
+  readonly topicId?: string;
   readonly partition: number;
 }
 

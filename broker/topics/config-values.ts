@@ -10,7 +10,7 @@ export interface ValueRule {
   normalize(text: string): string | undefined;
 }
 
-export type ConfigSource = 'topic' | 'static-broker' | 'default';
+export type ConfigSource = 'topic' | 'group' | 'static-broker' | 'default';
 
 export interface ConfigValue {
   name: string;

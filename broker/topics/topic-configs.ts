@@ -37,14 +37,22 @@ export interface TopicSettings {
   readonly maxTimestampAheadMs: number;
 }
 
-function specOf(name: string): TopicConfigSpec {
-  const spec = TOPIC_CONFIGS.get(name);
-  if (!spec) throw invalid('INVALID_CONFIG', `Unknown topic config name: ${quoted(name)}`);
+/** The configs of one kind of resource. */
+export interface ConfigTable {
+  readonly noun: string;
+  readonly specs: ReadonlyMap<string, TopicConfigSpec>;
+}
+
+const TOPIC_TABLE: ConfigTable = { noun: 'topic', specs: TOPIC_CONFIGS };
+
+function specOf(name: string, { noun, specs } = TOPIC_TABLE): TopicConfigSpec {
+  const spec = specs.get(name);
+  if (!spec) throw invalid('INVALID_CONFIG', `Unknown ${noun} config name: ${quoted(name)}`);
   return spec;
 }
 
-function checked(name: string, text: string): string {
-  const { rule } = specOf(name);
+function checked(name: string, text: string, table: ConfigTable): string {
+  const { rule } = specOf(name, table);
   if (text.length > MAX_CONFIG_VALUE_LENGTH) {
     throw invalid('INVALID_CONFIG', `The value of ${name} is longer than ${MAX_CONFIG_VALUE_LENGTH} characters`);
   }
@@ -59,19 +67,20 @@ function valueOf(configs: Configs, name: string): string {
   return configs[name] ?? present(TOPIC_CONFIGS.get(name), name).defaultValue;
 }
 
-function editedText(configs: Configs, { name, value, operation = 'set' }: ConfigEdit): string {
-  if (value === null) throw invalid('INVALID_CONFIG', `The topic config ${name} needs a value`);
+function editedText(configs: Configs, { name, value, operation = 'set' }: ConfigEdit, table: ConfigTable): string {
+  if (value === null) throw invalid('INVALID_CONFIG', `The ${table.noun} config ${name} needs a value`);
   if (operation === 'set') return value;
-  if (specOf(name).rule.type !== 'list') {
-    throw invalid('INVALID_CONFIG', `Cannot ${operation}: the topic config ${name} is not a list`);
+  const { rule, defaultValue } = specOf(name, table);
+  if (rule.type !== 'list') {
+    throw invalid('INVALID_CONFIG', `Cannot ${operation}: the ${table.noun} config ${name} is not a list`);
   }
-  const items = splitList(valueOf(configs, name));
+  const items = splitList(configs[name] ?? defaultValue);
   const named = splitList(value);
   return (operation === 'append' ? [...items, ...named] : items.filter((item) => !named.includes(item))).join(',');
 }
 
 /** `configs` after `edits`. Throws `invalid` if any edit is. */
-export function editConfigs(configs: Configs, edits: readonly ConfigEdit[]): Configs {
+export function applyEdits(configs: Configs, edits: readonly ConfigEdit[], table: ConfigTable): Configs {
   const edited = { ...configs };
   const seen = new Set<string>();
   for (const edit of edits) {
@@ -82,10 +91,16 @@ export function editConfigs(configs: Configs, edits: readonly ConfigEdit[]): Con
       delete edited[name];
     } else {
       // Only names from the table become keys.
-      specOf(name);
-      edited[name] = checked(name, editedText(configs, edit));
+      specOf(name, table);
+      edited[name] = checked(name, editedText(configs, edit, table), table);
     }
   }
+  return edited;
+}
+
+/** The same for a topic, whose configs must also agree with each other. */
+export function editConfigs(configs: Configs, edits: readonly ConfigEdit[]): Configs {
+  const edited = applyEdits(configs, edits, TOPIC_TABLE);
   if (BigInt(valueOf(edited, 'min.compaction.lag.ms')) > BigInt(valueOf(edited, 'max.compaction.lag.ms'))) {
     throw invalid('INVALID_CONFIG', 'min.compaction.lag.ms must not be above max.compaction.lag.ms');
   }

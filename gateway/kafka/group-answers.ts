@@ -1,17 +1,26 @@
 /** What the handlers of group requests share. */
-import type { Refusals } from '#broker/groups/types';
+import type { EpochGroupType, Refusals } from '#broker/groups/types';
 import { asCoordinatorError } from '#broker/slots/slot';
+import type { Outgoing } from '#protocol/api';
+import type { DescribedGroup } from '#protocol/generated/consumer-group-describe';
 import { ErrorCode } from '#protocol/generated/error-codes';
+import { WeirError } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
 import { toKafkaError, type KafkaError } from './errors.ts';
+import type { RequestContext } from './handler.ts';
+
+/** A bit for each of the ACL operations READ, DELETE, DESCRIBE, DESCRIBE_CONFIGS and ALTER_CONFIGS. */
+export const GROUP_OPERATIONS = (1 << 3) | (1 << 6) | (1 << 8) | (1 << 10) | (1 << 11);
 
 interface RequestedTopic {
   readonly name: string;
+  readonly topicId?: string;
   readonly partitions: readonly { readonly partitionIndex: number }[];
 }
 
 interface AnsweredTopic {
   name: string;
+  topicId?: string;
   partitions: { partitionIndex: number; errorCode: number }[];
 }
 
@@ -25,8 +34,9 @@ export function answerPartitions(
   codeAt: (index: number) => number,
 ): AnsweredTopic[] {
   let index = 0;
-  return topics.map(({ name, partitions }) => ({
+  return topics.map(({ name, topicId, partitions }) => ({
     name,
+    topicId,
     partitions: partitions.map(({ partitionIndex }) => ({ partitionIndex, errorCode: codeAt(index++) })),
   }));
 }
@@ -43,4 +53,46 @@ export async function whileConnected<T>(answer: Promise<T>, signal: AbortSignal)
 /** Kafka never answers SyncGroup or Heartbeat with COORDINATOR_LOAD_IN_PROGRESS, so some clients take it for fatal. */
 export function memberErrorCode({ errorCode }: KafkaError): number {
   return errorCode === ErrorCode.COORDINATOR_LOAD_IN_PROGRESS ? ErrorCode.COORDINATOR_NOT_AVAILABLE : errorCode;
+}
+
+/** The names of those of the topics that exist, by id. */
+export async function namesOf(
+  topics: readonly { topicId: string }[],
+  { broker, principal }: RequestContext,
+): Promise<Map<string, string>> {
+  const found = await broker.topics.find(principal, topics.map(({ topicId }) => ({ id: topicId })));
+  return new Map(found.flatMap((topic) => (topic instanceof WeirError ? [] : [[topic.id, topic.name]])));
+}
+
+/** Consumer and share groups are described alike. A share group's answer has fewer fields. */
+export async function describeEpochGroups(
+  type: EpochGroupType,
+  request: { groupIds: string[]; includeAuthorizedOperations: boolean },
+  { broker, principal, errorOf }: RequestContext,
+): Promise<{ groups: Outgoing<DescribedGroup>[] }> {
+  const describe = async (groupId: string): Promise<Outgoing<DescribedGroup>> => {
+    const group = await broker.groups.describeEpochs(principal, groupId, type);
+    return {
+      groupId,
+      groupState: group.state,
+      groupEpoch: group.epoch,
+      assignmentEpoch: group.targetEpoch,
+      assignorName: group.assignor,
+      authorizedOperations: request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined,
+      members: group.members.map((member) => ({
+        ...member,
+        memberEpoch: member.epoch,
+        clientHost: `/${member.clientHost}`,
+        subscribedTopicNames: member.topicNames,
+        subscribedTopicRegex: member.pattern,
+        assignment: { topicPartitions: member.assignment },
+        targetAssignment: { topicPartitions: member.target },
+        memberType: member.protocol === 'classic' ? 0 : 1,
+      })),
+    };
+  };
+  const answers = Array.from(new Set(request.groupIds), (groupId) =>
+    describe(groupId).catch((error: unknown) => ({ groupId, ...errorOf(error) })),
+  );
+  return { groups: await Promise.all(answers) };
 }

@@ -1,4 +1,6 @@
 import type { Handler } from './handler.ts';
+import { consumerGroupDescribe } from './requests/consumer-group-describe.ts';
+import { consumerGroupHeartbeat } from './requests/consumer-group-heartbeat.ts';
 import { deleteGroups } from './requests/delete-groups.ts';
 import { describeGroups } from './requests/describe-groups.ts';
 import { findCoordinator } from './requests/find-coordinator.ts';
@@ -23,4 +25,6 @@ export const groupRequests: readonly Handler[] = [
   describeGroups,
   listGroups,
   deleteGroups,
+  consumerGroupHeartbeat,
+  consumerGroupDescribe,
 ];

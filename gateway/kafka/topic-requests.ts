@@ -13,6 +13,7 @@ import { electLeaders } from './requests/elect-leaders.ts';
 import { fetch } from './requests/fetch.ts';
 import { incrementalAlterConfigs } from './requests/incremental-alter-configs.ts';
 import { initProducerId } from './requests/init-producer-id.ts';
+import { listConfigResources } from './requests/list-config-resources.ts';
 import { listOffsets } from './requests/list-offsets.ts';
 import { listPartitionReassignments } from './requests/list-partition-reassignments.ts';
 import { metadata } from './requests/metadata.ts';
@@ -34,6 +35,7 @@ export const topicRequests: readonly Handler[] = [
   fetch,
   incrementalAlterConfigs,
   initProducerId,
+  listConfigResources,
   listOffsets,
   listPartitionReassignments,
   metadata,

@@ -25,6 +25,7 @@ export const MIGRATIONS: readonly Migration[] = [
         configs JSON_TEXT NOT NULL,
         created_at_ms INTEGER NOT NULL
       );
+      CREATE TABLE groups (id TEXT NOT NULL PRIMARY KEY, configs JSON_TEXT NOT NULL);
       CREATE TABLE shards (
         id INTEGER NOT NULL PRIMARY KEY,
         topic_id TEXT,
@@ -84,6 +85,7 @@ export const MIGRATIONS: readonly Migration[] = [
 export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   settings: 'memory',
   topics: 'memory',
+  groups: 'memory',
   shards: 'memory',
   incarnations: 'memory',
   segments: 'sqlite',

@@ -1,5 +1,6 @@
 /** One real use of every version that the broker advertises. A new request type needs an entry in EXERCISES. */
 import { describe, expect, test } from 'vitest';
+import { describeConsumers, EpochMember } from '../support/epoch-member.ts';
 import { commit, describeGroup, fetchOffset } from '../support/kafka-groups.ts';
 import {
   batchOf,
@@ -160,6 +161,20 @@ const EXERCISES = {
   SyncGroup: memberRound('SyncGroup'),
   Heartbeat: memberRound('Heartbeat'),
   LeaveGroup: memberRound('LeaveGroup'),
+  async ConsumerGroupHeartbeat(version) {
+    const member = new EpochMember(wire, uniqueName(), { subscribedTopicNames: [shared.name] }, version);
+    if (version === 0) member.memberId = '';
+    expect((await member.holding(1)).partitionsOf(shared)).toEqual([0]);
+  },
+  async ConsumerGroupDescribe(version) {
+    const { groupId, memberId } = await new EpochMember(wire, uniqueName(), { subscribedTopicNames: [shared.name] }).holding(1);
+    expect(await describeConsumers(wire, groupId, version)).toMatchObject({
+      ...OK,
+      groupState: 'Stable',
+      assignorName: 'uniform',
+      members: [{ memberId, assignment: { topicPartitions: [{ topicName: shared.name, partitions: [0] }] } }],
+    });
+  },
   async OffsetCommit(version) {
     expect(await fetchOffset(wire, await groupWithOffset(version), shared)).toMatchObject({
       committedOffset: 2,
@@ -221,6 +236,10 @@ const EXERCISES = {
   },
   async DescribeConfigs(version) {
     expect(await retentionBytesOf(shared, version)).toBe('1000000');
+  },
+  async ListConfigResources(version) {
+    const { error, configResources } = await wire.call('ListConfigResources', { resourceTypes: [RESOURCE.topic] }, version);
+    expect([error, configResources.some(({ resourceName }) => resourceName === shared.name)]).toEqual(['NONE', version > 0]);
   },
   AlterConfigs: alterRound('AlterConfigs'),
   IncrementalAlterConfigs: alterRound('IncrementalAlterConfigs'),

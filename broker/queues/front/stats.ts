@@ -27,7 +27,7 @@ export function serveGroupOffsets({ context: { calls } }: Front, groups: Groups)
   calls.handle(GROUP_OFFSETS, async ({ group }) => {
     const positions = await groups.fetchAllOffsets(QUEUE_PRINCIPAL, group);
     // Refuses a group that does not exist.
-    if (positions.length === 0) await groups.describe(QUEUE_PRINCIPAL, group);
+    if (positions.length === 0) await groups.summary(QUEUE_PRINCIPAL, group);
     return positions.map(({ topic, partition, offset }) => ({ topic, partition, offset }));
   });
   calls.handle(READERS, async ({ topic }) => {

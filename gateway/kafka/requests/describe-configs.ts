@@ -1,10 +1,11 @@
-/** DescribeConfigs, all versions, for topics and brokers. */
+/** DescribeConfigs, all versions, for topics, groups and brokers. */
 import type { ConfigDescription } from '#broker/topics/config-values';
 import { type Outcome, attempt, quoted } from '#broker/topics/outcome';
 import { describeConfigsApi } from '#protocol/generated/describe-configs';
 import { WeirError, invalid } from '#runtime/errors';
 import {
   BROKER_RESOURCE,
+  GROUP_RESOURCE,
   type Resource,
   SOURCE_CODES,
   TOPIC_RESOURCE,
@@ -17,8 +18,9 @@ import { NO_ERROR } from '../topic-answers.ts';
 /** Each resource's answer is some kilobytes, for a few bytes of request. */
 const MAX_RESOURCES = 10_000;
 
-function describeBroker(resource: Resource, { broker, principal }: RequestContext): Outcome<ConfigDescription[]> {
+function describeOther(resource: Resource, { broker, principal }: RequestContext): Outcome<ConfigDescription[]> {
   const { resourceType, resourceName } = resource;
+  if (resourceType === GROUP_RESOURCE) return attempt(() => broker.groups.configs.describe(principal, resourceName));
   if (resourceType !== BROKER_RESOURCE) return unknownResourceType(resource);
   // The empty name asks for the defaults that were set for all brokers while they ran. There are none.
   if (resourceName === '') return [];
@@ -41,7 +43,7 @@ export const describeConfigs = defineHandler({
     let next = 0;
     const results = resources.map((resource) => {
       const { resourceType, resourceName, configurationKeys } = resource;
-      const outcome = resourceType === TOPIC_RESOURCE ? topics[next++]! : describeBroker(resource, context);
+      const outcome = resourceType === TOPIC_RESOURCE ? topics[next++]! : describeOther(resource, context);
       if (outcome instanceof WeirError) return { resourceType, resourceName, ...context.errorOf(outcome) };
       const keys = new Set(configurationKeys);
       const configs = outcome

@@ -1,11 +1,9 @@
-/** DescribeGroups 0–6. A group that does not exist is `Dead`, and from version 6 also an error (KIP-1043). */
+/** DescribeGroups 0–6. A group that does not exist, or is not classic, is `Dead`, and from version 6 also an error (KIP-1043). */
 import type { Outgoing } from '#protocol/api';
 import { describeGroupsApi, type DescribedGroup } from '#protocol/generated/describe-groups';
 import { ErrorCode } from '#protocol/generated/error-codes';
+import { GROUP_OPERATIONS } from '../group-answers.ts';
 import { defineHandler, type RequestContext } from '../handler.ts';
-
-/** A bit for each of the ACL operations READ, DELETE and DESCRIBE. */
-const GROUP_OPERATIONS = (1 << 3) | (1 << 6) | (1 << 8);
 
 async function describe(groupId: string, context: RequestContext): Promise<Outgoing<DescribedGroup>> {
   try {

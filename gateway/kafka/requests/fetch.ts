@@ -1,31 +1,35 @@
-/** Fetch, from version 4, the first with record batches. No sessions: session id 0 tells clients to send full requests. */
+/** Fetch, from version 4, the first with record batches. Version 7 has sessions, and 13 names topics by id. */
+import type { Fetched, PartitionRead } from '#broker/topics/fetch';
 import { NO_BYTES } from '#protocol/api';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import { fetchApi } from '#protocol/generated/fetch';
 import { WeirError } from '#runtime/errors';
-import { defineHandler } from '../handler.ts';
+import { FetchSessions, FIRST_TOPIC_ID_VERSION } from '../fetch-sessions.ts';
+import { CLOSE_CONNECTION, defineHandler } from '../handler.ts';
 import { LeaderHints } from '../topic-answers.ts';
 
 const FIRST_STORAGE_ERROR_VERSION = 6;
-const FIRST_TOPIC_ID_VERSION = 13;
 const READ_COMMITTED = 1;
+
+const SESSION_ERRORS: readonly number[] = [
+  ErrorCode.FETCH_SESSION_ID_NOT_FOUND,
+  ErrorCode.INVALID_FETCH_SESSION_EPOCH,
+  ErrorCode.FETCH_SESSION_TOPIC_ID_ERROR,
+];
 
 export const fetch = defineHandler({
   api: fetchApi,
   versions: [4, 18],
   async handle(request, context) {
     const { broker, principal, version, signal } = context;
-    if (request.sessionId !== 0 && request.sessionEpoch > 0) return { errorCode: ErrorCode.FETCH_SESSION_ID_NOT_FOUND };
-    const reads = request.topics.flatMap(({ topic: name, topicId, partitions }) => {
-      const topic = version >= FIRST_TOPIC_ID_VERSION ? { id: topicId } : name;
-      return partitions.map(({ partition, currentLeaderEpoch, fetchOffset, partitionMaxBytes }) => ({
-        topic,
-        partition,
-        leaderEpoch: currentLeaderEpoch,
-        offset: fetchOffset,
-        maxBytes: partitionMaxBytes,
-      }));
-    });
+    const plan = FetchSessions.of(broker).plan(request, context);
+    const reads = plan.wanted.map((wanted) => ({
+      topic: version >= FIRST_TOPIC_ID_VERSION ? { id: wanted.topicId } : wanted.topic,
+      partition: wanted.partition,
+      leaderEpoch: wanted.currentLeaderEpoch,
+      offset: wanted.fetchOffset,
+      maxBytes: wanted.partitionMaxBytes,
+    }));
     const { minBytes, maxBytes, maxWaitMs } = request;
     const isolation = request.isolationLevel === READ_COMMITTED ? 'committed' : 'uncommitted';
     const outcomes = await broker.topics.fetch(principal, {
@@ -39,35 +43,35 @@ export const fetch = defineHandler({
     });
 
     const hints = new LeaderHints(context);
-    let next = 0;
-    const responses = request.topics.map(({ topic, topicId, partitions }) => ({
-      topic,
-      topicId,
-      partitions: partitions.map(({ partition: partitionIndex }) => {
-        const read = reads[next]!;
-        const outcome = outcomes[next++]!;
-        if (!(outcome instanceof WeirError)) {
-          const { batches, startOffset, endOffset, stableOffset, aborted = [] } = outcome;
-          return {
-            partitionIndex,
-            highWatermark: endOffset,
-            lastStableOffset: stableOffset,
-            logStartOffset: startOffset,
-            abortedTransactions: isolation === 'committed' ? aborted : null,
-            records: batches,
-          };
-        }
-        const { errorCode } = context.errorOf(outcome);
-        const isTooNew = errorCode === ErrorCode.KAFKA_STORAGE_ERROR && version < FIRST_STORAGE_ERROR_VERSION;
-        return {
-          partitionIndex,
-          errorCode: isTooNew ? ErrorCode.NOT_LEADER_OR_FOLLOWER : errorCode,
-          highWatermark: -1,
-          currentLeader: hints.leaderOf(read, errorCode),
-          records: NO_BYTES,
-        };
-      }),
-    }));
-    return { responses, nodeEndpoints: hints.nodeEndpoints };
+    const served = ({ partition }: PartitionRead, { batches, startOffset, endOffset, stableOffset, aborted = [] }: Fetched) => ({
+      partitionIndex: partition,
+      highWatermark: endOffset,
+      lastStableOffset: stableOffset,
+      logStartOffset: startOffset,
+      abortedTransactions: isolation === 'committed' ? aborted : null,
+      records: batches,
+    });
+    const refused = (read: PartitionRead, error: WeirError) => {
+      const { errorCode } = context.errorOf(error);
+      const isTooNew = errorCode === ErrorCode.KAFKA_STORAGE_ERROR && version < FIRST_STORAGE_ERROR_VERSION;
+      return {
+        partitionIndex: read.partition,
+        errorCode: isTooNew ? ErrorCode.NOT_LEADER_OR_FOLLOWER : errorCode,
+        highWatermark: -1,
+        currentLeader: hints.leaderOf(read, errorCode),
+        records: NO_BYTES,
+      };
+    };
+    const responses = new Map<string, { topic: string; topicId: string; partitions: ReturnType<typeof served | typeof refused>[] }>();
+    outcomes.forEach((outcome, index) => {
+      const answer = outcome instanceof WeirError ? refused(reads[index]!, outcome) : served(reads[index]!, outcome);
+      if (!plan.isNews(index, answer)) return;
+      const { topic, topicId } = plan.wanted[index]!;
+      const key = version >= FIRST_TOPIC_ID_VERSION ? topicId : topic;
+      if (!responses.has(key)) responses.set(key, { topic, topicId, partitions: [] });
+      responses.get(key)!.partitions.push(answer);
+    });
+    return { sessionId: plan.sessionId, responses: [...responses.values()], nodeEndpoints: hints.nodeEndpoints };
   },
+  refuse: (_, { errorCode }) => (SESSION_ERRORS.includes(errorCode) ? { errorCode } : CLOSE_CONNECTION),
 });
