@@ -11,7 +11,7 @@ import { KAFKA_VERSION, OLD_KAFKA_VERSION, readErrorCodes, readSchemas } from '.
 import { type Schema, toMessage } from './generate-kafka-codecs/schema.ts';
 
 /** Requests that a broker's listener takes, but only from other brokers or from tools for Kafka's own controllers. */
-const NOT_FOR_CLIENTS = /ShareGroupState|RaftVoter|Unregister|DescribeQuorum|^StreamsGroup/;
+const NOT_FOR_CLIENTS = /ShareGroupState|RaftVoter|Unregister|^StreamsGroup/;
 /** The first versions of these were a preview, which no released client speaks. */
 const PREVIEWED = /^Share/;
 const CONSUMER_PROTOCOL = ['ConsumerProtocolSubscription', 'ConsumerProtocolAssignment'];
