@@ -1,5 +1,6 @@
 import { formatAddress } from '#runtime/network';
 import type { RunningBroker } from './launch.ts';
+import { advertisedAddress } from './settings/kafka-listeners.ts';
 import { bucketIsInDataDir, type Plan } from './settings/plan.ts';
 
 function ackMeaning(plan: Plan): string[] {
@@ -29,6 +30,9 @@ export function banner(plan: Plan, version: string, bound: RunningBroker['listen
   return [
     `Weir ${version} is ready as node ${plan.nodeId}${plan.zone === undefined ? '' : ` in zone ${plan.zone}`}.`,
     `  Kafka   ${formatAddress(bound.kafka)}${advertised}`,
+    ...bound.kafkaListeners.map((each) => {
+      return `          ${formatAddress(each.address)} (${each.name}, advertised as ${formatAddress(advertisedAddress(each))})`;
+    }),
     `  gRPC    ${formatAddress(bound.grpc)}`,
     `  HTTP    http://${formatAddress(bound.http)} (/healthz, /readyz, /metrics)`,
     ...(bound.peer ? [`  Peers   ${formatAddress(bound.peer)}`] : []),

@@ -17,6 +17,7 @@ import { addProcessMetrics, NodeMetrics } from '#runtime/node/metrics';
 import { nodeNetwork } from '#runtime/node/network';
 import { nodeRandom } from '#runtime/node/random';
 import type { Runtime } from '#runtime/runtime';
+import { advertisedAddress, type KafkaListener } from './settings/kafka-listeners.ts';
 import type { Plan } from './settings/plan.ts';
 import { isWildcard } from './settings/values.ts';
 
@@ -32,7 +33,7 @@ export interface RunningBroker {
   /** What to give a gRPC client or `--server`, as `host:port`. */
   readonly server: string;
   /** The addresses bound, with real ports where 0 was asked for. */
-  readonly listeners: Record<'kafka' | 'grpc' | 'http', Address> & { peer?: Address };
+  readonly listeners: Record<'kafka' | 'grpc' | 'http', Address> & { peer?: Address; kafkaListeners: KafkaListener[] };
   /** Flushes everything to the bucket. Rejects, and keeps the WAL, if that takes longer than the drain time-out. */
   stop(): Promise<void>;
   /** Stops without flushing, as a crash would. */
@@ -50,6 +51,7 @@ function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: 
     zone: plan.zone ?? null,
     endpoints: {
       kafka: advertised(bound.kafka),
+      kafkaListeners: bound.kafkaListeners.map((each) => ({ name: each.name, ...advertisedAddress(each) })),
       http: advertised(bound.http),
       grpc: advertised(bound.grpc),
       peer: bound.peer ? advertised(bound.peer) : null,
@@ -118,6 +120,10 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
   try {
     const kafka = await serveKafka(runtime, plan.kafka);
     closers.push(() => kafka.stop());
+    const kafkaListeners: KafkaListener[] = [];
+    for (const each of plan.kafkaListeners ?? []) {
+      kafkaListeners.push({ ...each, address: await kafka.listen(each.name, each.address) });
+    }
     const grpc = await serveGrpc(runtime, plan.grpc);
     closers.push(() => grpc.abort());
     const http = await serveHttp(plan.http, vitalRoutes({ phase: () => phase, scrape: () => metrics.scrape() }), log);
@@ -135,6 +141,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
 
     const listeners = {
       kafka: kafka.address,
+      kafkaListeners,
       grpc: grpc.address,
       http: http.address,
       ...(drivers && { peer: drivers.address }),

@@ -64,6 +64,8 @@ export interface ShardRow {
 
 export interface Endpoints {
   kafka: Address;
+  /** The further Kafka listeners. */
+  kafkaListeners?: readonly (Address & { name: string })[];
   grpc: Address | null;
   http: Address | null;
   peer: Address | null;

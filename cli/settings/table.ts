@@ -1,4 +1,5 @@
 import { LOG_LEVELS } from '#runtime/node/log';
+import { parseKafkaListeners } from './kafka-listeners.ts';
 import {
   durationBetween,
   integerBetween,
@@ -55,6 +56,12 @@ export const SETTINGS = {
   },
   acceptLoss: { help: 'start although a WAL with acknowledged writes is gone', default: 'false', parse: parseSwitch },
   kafka: listener('listener for Kafka clients', 9092),
+  kafkaListeners: {
+    argument: 'listeners',
+    help: 'further ones, comma-separated, each NAME=HOST:PORT[?advertise=HOST[:PORT]]',
+    parse: parseKafkaListeners,
+    kind: 'list',
+  },
   grpc: listener('listener for gRPC clients', 9095),
   http: listener('listener for health checks and metrics', 9090),
   peer: listener('listener for the other brokers of a cluster', 9096),

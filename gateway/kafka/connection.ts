@@ -85,6 +85,7 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     private readonly host: ConnectionHost,
     readonly broker: Broker,
     private readonly socket: Socket,
+    readonly listener: string | undefined,
   ) {
     setMaxListeners(0, this.signal);
     this.runtime = host.runtime;

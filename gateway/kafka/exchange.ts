@@ -11,6 +11,7 @@ export interface ExchangeOwner {
   readonly broker: Broker;
   readonly runtime: Runtime;
   readonly principal: Principal;
+  readonly listener: string | undefined;
   readonly signal: AbortSignal;
   readonly errorOf: (error: unknown) => KafkaError;
   onAdmitted(exchange: Exchange): void;
@@ -57,6 +58,10 @@ export class Exchange implements RequestContext {
     this.clientId = clientId ?? '';
     this.requestBytes = frame.length;
     this.request = request;
+  }
+
+  get listener(): string | undefined {
+    return this.owner.listener;
   }
 
   readonly admit = (): void => this.owner.onAdmitted(this);

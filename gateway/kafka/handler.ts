@@ -16,6 +16,8 @@ export interface RequestContext {
   readonly broker: Broker;
   readonly runtime: Runtime;
   readonly principal: Principal;
+  /** The name of the listener that the client came by. Undefined for the main one. */
+  readonly listener: string | undefined;
   readonly version: number;
   /** Empty if the client sent none. */
   readonly clientId: string;

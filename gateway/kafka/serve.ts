@@ -20,6 +20,8 @@ const MAX_LOGS_PER_CHECK = 20;
 export interface KafkaGateway {
   /** The address bound, with the real port where 0 was asked for. */
   readonly address: Address;
+  /** Binds a further listener, whose clients are told each broker's address of that name. Returns the address bound. */
+  listen(name: string, address: Address): Promise<Address>;
   /** Starts serving. Clients that connected earlier have been waiting, unread. */
   attach(broker: Broker): void;
   /** Stops listening, ends long polls, lets the answers under way go out for a bounded time, and closes. */
@@ -32,7 +34,7 @@ export interface KafkaOptions {
   handlers?: readonly Handler[];
 }
 
-/** The open connections of one listener, and what they share. */
+/** The open connections of all listeners, and what they share. */
 class Connections implements ConnectionHost {
   readonly limits: KafkaLimits;
   readonly router: Router;
@@ -41,7 +43,7 @@ class Connections implements ConnectionHost {
   readonly traffic = { receivedBytes: 0, sentBytes: 0 };
 
   private broker: Broker | undefined;
-  private readonly early: Socket[] = [];
+  private readonly early: { socket: Socket; listener?: string }[] = [];
   private readonly open = new Set<Connection>();
   private flushing: Connection[] = [];
   private checkTimer: Timer | undefined;
@@ -62,14 +64,14 @@ class Connections implements ConnectionHost {
 
   readonly errorOf = (error: unknown): KafkaError => reportError(this.runtime, error);
 
-  accept(socket: Socket): void {
+  accept(socket: Socket, listener?: string): void {
     if (this.isStopping) return socket.destroy();
     if (this.open.size + this.early.length >= this.limits.connections) {
       this.logClose(socket, `${this.limits.connections} connections are open, which is the limit`);
       return socket.destroy();
     }
-    if (this.broker === undefined) return void this.early.push(socket);
-    const connection = new Connection(this, this.broker, socket);
+    if (this.broker === undefined) return void this.early.push({ socket, listener });
+    const connection = new Connection(this, this.broker, socket, listener);
     this.open.add(connection);
     socket.start(connection);
   }
@@ -79,13 +81,13 @@ class Connections implements ConnectionHost {
     this.broker = broker;
     this.registerMetrics();
     this.scheduleCheck();
-    for (const socket of this.early.splice(0)) this.accept(socket);
+    for (const { socket, listener } of this.early.splice(0)) this.accept(socket, listener);
   }
 
   async stop(): Promise<void> {
     this.isStopping = true;
     this.checkTimer?.cancel();
-    for (const socket of this.early.splice(0)) socket.destroy();
+    for (const { socket } of this.early.splice(0)) socket.destroy();
     if (this.open.size === 0) return;
     for (const connection of this.open) connection.finish();
     const deadline = this.runtime.clock.after(this.limits.closeMs, () => {
@@ -154,11 +156,16 @@ export async function serveKafka(
 ): Promise<KafkaGateway> {
   const connections = new Connections(runtime, options);
   const listener = await runtime.network.listen(address, (socket) => connections.accept(socket));
+  const listeners = [listener];
   return {
     address: listener.address,
+    async listen(name, further) {
+      listeners.push(await runtime.network.listen(further, (socket) => connections.accept(socket, name)));
+      return listeners.at(-1)!.address;
+    },
     attach: (broker) => connections.attach(broker),
     async stop() {
-      await Promise.all([listener.close(), connections.stop()]);
+      await Promise.all([...listeners.map((each) => each.close()), connections.stop()]);
     },
   };
 }

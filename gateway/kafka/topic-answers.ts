@@ -30,8 +30,10 @@ export interface BrokerAddress {
   rack: string | null;
 }
 
-export function addressOf({ nodeId, zone, endpoints: { kafka } }: Node): BrokerAddress {
-  return { nodeId, host: kafka.host, port: kafka.port, rack: zone };
+/** A broker's address on the client's own listener, or its main one if it has no listener of that name. */
+export function addressOf({ nodeId, zone, endpoints }: Node, { listener }: RequestContext): BrokerAddress {
+  const { host, port } = endpoints.kafkaListeners?.find(({ name }) => name === listener) ?? endpoints.kafka;
+  return { nodeId, host, port, rack: zone };
 }
 
 export interface PartitionPlace {
@@ -75,7 +77,7 @@ export class LeaderHints {
     if (errorCode !== ErrorCode.NOT_LEADER_OR_FOLLOWER && errorCode !== ErrorCode.FENCED_LEADER_EPOCH) return undefined;
     const location = this.context.broker.topics.locate(this.context.principal, ref);
     if (!location?.leader) return undefined;
-    (this.addresses ??= new Map()).set(location.leader.nodeId, addressOf(location.leader));
+    (this.addresses ??= new Map()).set(location.leader.nodeId, addressOf(location.leader, this.context));
     return { leaderId: location.leader.nodeId, leaderEpoch: location.epoch };
   }
 }

@@ -10,7 +10,8 @@ const CONTROLLER_ENDPOINTS = 2;
 export const describeCluster = defineHandler({
   api: describeClusterApi,
   versions: [0, 2],
-  handle({ endpointType, includeClusterAuthorizedOperations }, { broker, principal }) {
+  handle({ endpointType, includeClusterAuthorizedOperations }, context) {
+    const { broker, principal } = context;
     if (endpointType !== BROKER_ENDPOINTS) {
       const code = endpointType === CONTROLLER_ENDPOINTS ? 'MISMATCHED_ENDPOINT_TYPE' : 'UNSUPPORTED_ENDPOINT_TYPE';
       throw invalid(code, `This is a broker; it has no endpoints of type ${endpointType}`);
@@ -19,7 +20,7 @@ export const describeCluster = defineHandler({
     return {
       clusterId,
       controllerId,
-      brokers: nodes.map((node) => ({ ...addressOf(node), brokerId: node.nodeId })),
+      brokers: nodes.map((node) => ({ ...addressOf(node, context), brokerId: node.nodeId })),
       clusterAuthorizedOperations: includeClusterAuthorizedOperations ? CLUSTER_OPERATIONS : undefined,
     };
   },

@@ -2,20 +2,18 @@
 import { findCoordinatorApi, type Coordinator } from '#protocol/generated/find-coordinator';
 import { invalid } from '#runtime/errors';
 import { defineHandler, type RequestContext } from '../handler.ts';
+import { addressOf } from '../topic-answers.ts';
 
 const KEY_TYPES = { group: 0, transaction: 1 };
 
-async function find(
-  key: string,
-  keyType: number,
-  { broker, principal, errorOf }: RequestContext,
-): Promise<Coordinator> {
+async function find(key: string, keyType: number, context: RequestContext): Promise<Coordinator> {
+  const { broker, principal, errorOf } = context;
   try {
     if (keyType !== KEY_TYPES.group && keyType !== KEY_TYPES.transaction) {
       throw invalid('INVALID_REQUEST', `there are no coordinators for keys of type ${keyType}`);
     }
-    const { nodeId, endpoints } = await broker.groups.findCoordinator(principal, key);
-    return { key, nodeId, ...endpoints.kafka, errorCode: 0, errorMessage: null };
+    const { nodeId, host, port } = addressOf(await broker.groups.findCoordinator(principal, key), context);
+    return { key, nodeId, host, port, errorCode: 0, errorMessage: null };
   } catch (error) {
     return { key, nodeId: -1, host: '', port: -1, ...errorOf(error) };
   }

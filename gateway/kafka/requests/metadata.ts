@@ -38,6 +38,12 @@ export const metadata = defineHandler({
     });
     const { clusterId, controllerId, nodes } = broker.topics.describeCluster(principal);
     const clusterAuthorizedOperations = request.includeClusterAuthorizedOperations ? CLUSTER_OPERATIONS : undefined;
-    return { brokers: nodes.map(addressOf), clusterId, controllerId, topics, clusterAuthorizedOperations };
+    return {
+      brokers: nodes.map((node) => addressOf(node, context)),
+      clusterId,
+      controllerId,
+      topics,
+      clusterAuthorizedOperations,
+    };
   },
 });

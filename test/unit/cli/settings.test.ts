@@ -205,3 +205,20 @@ describe('settings that cannot work together', () => {
     expect(planBroker(fromFlags({ ...cluster, http: ':9090' })).cluster.etcd.urls).toEqual(['https://etcd:2379']);
   });
 });
+
+test('further Kafka listeners each have their own advertised address', () => {
+  const { kafkaListeners } = fromFlags({ kafkaListeners: 'lan=10.0.0.5:9093, wan=:9094?advertise=[2001:db8::1]:443' });
+  expect(kafkaListeners).toEqual([
+    { name: 'lan', address: { host: '10.0.0.5', port: 9093 }, advertised: { host: '10.0.0.5' } },
+    { name: 'wan', address: { host: '0.0.0.0', port: 9094 }, advertised: { host: '2001:db8::1', port: 443 } },
+  ]);
+});
+
+test.each([
+  ['9094', 'expected NAME=HOST:PORT'],
+  ['wan=:9094', 'add ?advertise=HOST'],
+  ['wan=9094?advertize=x', 'unknown option advertize'],
+  ['a=9093,a=9094', 'two listeners are named a'],
+])('the Kafka listeners %s are refused', (kafkaListeners, cause) => {
+  expect(() => fromFlags({ kafkaListeners })).toThrow(cause);
+});
