@@ -131,7 +131,7 @@ async function start(
     groups,
     transactions,
     queues,
-    routing: new Routing(context, { topics, groups }),
+    routing: new Routing(context, { topics, groups, transactions }),
     cluster: admin,
     directory,
     handOver: (deadline) => membership.drain(deadline),

@@ -147,8 +147,6 @@ export class Consumer {
         const what = `partition ${foreign.partition} of the topic ${quoted(foreign.topic)}`;
         throw invalid('ILLEGAL_GENERATION', `This member does not hold ${what}`);
       }
-      const bad = offsets.find(({ offset }) => offset < 0 || !Number.isSafeInteger(offset));
-      if (bad) throw invalid('OFFSET_OUT_OF_RANGE', `There is no offset ${bad.offset}`);
       if (held && offsets.length > 0) await this.store(held.claim, offsets, this.signals.signal);
     };
     const outcome = this.commits.then(store).catch(asRefusal);

@@ -42,6 +42,11 @@ export function unwrap<T>(outcome: Outcome<T>): T {
   return outcome;
 }
 
+export function throwFirst(refusals: readonly (WeirError | undefined)[]): void {
+  const refusal = refusals.find((each) => each !== undefined);
+  if (refusal) throw refusal;
+}
+
 /** The same failure, for a call of which some part may have been done. */
 export function inDoubt(error: unknown): unknown {
   if (!(error instanceof WeirError) || error.kind !== 'retriable') return error;

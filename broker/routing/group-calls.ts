@@ -7,13 +7,12 @@ import type {
   JoinResult,
   MemberClaim,
   PartitionPosition,
-  Refusals,
   SyncRequest,
   SyncResult,
   TopicPartition,
 } from '../groups/types.ts';
 import type { Principal } from '../principal.ts';
-import type { Forwarding, Repeat } from './forwarding.ts';
+import { type Forwarding, type Repeat, throwFirst } from './forwarding.ts';
 
 export interface GroupTarget {
   readonly principal: Principal;
@@ -23,11 +22,6 @@ export interface GroupTarget {
 }
 
 export type GroupCall<Request, Answer> = (target: GroupTarget, request: Request) => Promise<Answer>;
-
-function throwFirst(refusals: Refusals): void {
-  const refusal = refusals.find((each) => each !== undefined);
-  if (refusal) throw refusal;
-}
 
 export class GroupCalls {
   readonly join: GroupCall<JoinRequest, JoinResult>;

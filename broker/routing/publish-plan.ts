@@ -3,10 +3,10 @@
  * a retry of an idempotent request is cut into the same batches, whenever and wherever it is planned.
  */
 import type { TopicRow } from '#metadata/rows';
-import { BATCH_HEADER_BYTES } from '#protocol/batch-header';
+import { BATCH_HEADER_BYTES, TRANSACTIONAL } from '#protocol/batch-header';
 import { partitionOfKey } from '#protocol/murmur2';
 import { MAX_PRIORITY, QUEUE_HEADERS, QUEUE_HEADER_PREFIX, queueHeaderProblem } from '#protocol/queue-headers';
-import { type NewRecord, type RecordHeader, buildBatch } from '#protocol/records';
+import { type NewBatch, type NewRecord, type RecordHeader, buildBatch } from '#protocol/records';
 import { WeirError, invalid } from '#runtime/errors';
 import { MAX_BATCHES_PER_REQUEST, isNumbered } from '../topics/numbered-producers.ts';
 import { type TopicSettings, settingsOf } from '../topics/topic-configs.ts';
@@ -55,6 +55,15 @@ export interface PlannedBatch {
   batch: Buffer;
   /** Of its records, in the publication. */
   indexes: number[];
+}
+
+export interface PlanOptions {
+  topic: TopicRow;
+  nowMs: number;
+  /** Places the records that have no key. */
+  turn: number;
+  /** In a transaction: Kafka's identity and sequence for the partition's next batch. */
+  stamp?: (partition: number, recordCount: number) => NewBatch['producer'];
 }
 
 interface Share {
@@ -145,11 +154,8 @@ function checkPublication({ records, producer, sequence = 0 }: Publication, topi
   }
 }
 
-/** The batches of one partition come in order. `turn` places the records that have no key. */
-export function planPublication(
-  publication: Publication,
-  { topic, nowMs, turn }: { topic: TopicRow; nowMs: number; turn: number },
-): PlannedBatch[] {
+/** The batches of one partition come in order. */
+export function planPublication(publication: Publication, { topic, nowMs, turn, stamp }: PlanOptions): PlannedBatch[] {
   checkPublication(publication, topic);
   const { records, producer, sequence = 0 } = publication;
   const settings = settingsOf(topic);
@@ -195,8 +201,10 @@ export function planPublication(
   });
 
   return shares.map(({ partition, place, records: stored, indexes }) => {
-    const identity = producer && { id: producer.id, epoch: place, baseSequence: sequence };
-    const batch = buildBatch({ records: stored, producer: identity });
+    const identity = producer
+      ? { id: producer.id, epoch: place, baseSequence: sequence }
+      : stamp?.(partition, stored.length);
+    const batch = buildBatch({ records: stored, producer: identity, attributes: stamp ? TRANSACTIONAL : 0 });
     if (batch.length <= settings.maxBatchBytes) return { partition, batch, indexes };
     const sizes = `it takes ${batch.length} bytes, and the topic's max.message.bytes is ${settings.maxBatchBytes}`;
     throw refusalOf(indexes[0]!, invalid('MESSAGE_TOO_LARGE', sizes));

@@ -15,10 +15,17 @@ import type { BrokerContext } from '../context.ts';
 import type { Principal } from '../principal.ts';
 import { NUMBERED_IDS_FROM, REMEMBERED_REQUESTS } from '../topics/numbered-producers.ts';
 import type { Topics } from '../topics/topics.ts';
+import type { Holder } from '../transactions/types.ts';
 import { type Forwarding, type Packed, type Remote, inDoubt, pack, unpack, unwrap } from './forwarding.ts';
 import { FORWARD_TIMEOUT_MS, MAX_FORWARDED_BYTES, MAX_PUBLISHING_BYTES } from './limits.ts';
 import type { Partitions } from './partitions.ts';
-import { type NumberedProducer, type PlannedBatch, type Publication, planPublication } from './publish-plan.ts';
+import {
+  type NumberedProducer,
+  type PlanOptions,
+  type PlannedBatch,
+  type Publication,
+  planPublication,
+} from './publish-plan.ts';
 
 /** Shorter than the whole wait, so that an owner which holds writes back gets to say why. */
 const OWNER_TIMEOUT_MS = FORWARD_TIMEOUT_MS - 5000;
@@ -54,10 +61,15 @@ interface Run {
   readonly signal: AbortSignal;
   /** By shard. A lane is here while it is being worked off, and for ever once it has failed. */
   readonly lanes: Map<number, Lane>;
+  /** With the next sequence for each shard. */
+  readonly transaction?: Holder & { readonly sequences: Map<number, number> };
 }
 
 export class Publishing {
-  private readonly appendThere: Remote<Lane['place'] & { batches: Buffer[] }, Packed<number>[]>;
+  private readonly appendThere: Remote<
+    Lane['place'] & { batches: Buffer[]; transactionalId: string | null },
+    Packed<number>[]
+  >;
   /** Of each topic, so that publishing to several in turn does not favour some partitions. */
   private readonly turns = new WeakMap<TopicRow, number>();
   private pendingBytes = 0;
@@ -68,10 +80,11 @@ export class Publishing {
     private readonly topics: Topics,
     private readonly partitions: Partitions,
   ) {
-    this.appendThere = forwarding.serve('append', async (principal, { batches, ...place }) => {
+    this.appendThere = forwarding.serve('append', async (principal, { batches, transactionalId, ...place }) => {
       const writes = batches.map((batch) => ({ ...place, batch }));
       const request = { writes, timeoutMs: OWNER_TIMEOUT_MS, answerWhen: 'safe', onRefusal: 'stop' } as const;
-      const outcomes = await topics.produce(principal, request);
+      const transaction = transactionalId === null ? undefined : ({ transactionalId, joining: 'implicit' } as const);
+      const outcomes = await topics.produce(principal, { ...request, transaction });
       return outcomes.map((outcome) => pack(outcome instanceof WeirError ? outcome : outcome.baseOffset));
     });
   }
@@ -92,9 +105,14 @@ export class Publishing {
     return (await this.open(principal, signal).submit(publication)).stored;
   }
 
-  /** `signal` ends the run, and fails what is unanswered. */
-  open(principal: Principal, signal: AbortSignal): PublishRun {
-    const run: Run = { principal, signal, lanes: new Map() };
+  /** `signal` ends the run, and fails what is unanswered. With `holder`, the run is all that one epoch writes. */
+  open(principal: Principal, signal: AbortSignal, holder?: Holder): PublishRun {
+    const run: Run = {
+      principal,
+      signal,
+      lanes: new Map(),
+      transaction: holder && { ...holder, sequences: new Map() },
+    };
     return { submit: (publication) => this.submit(run, publication) };
   }
 
@@ -107,7 +125,12 @@ export class Publishing {
     }
     const turn = this.turns.get(topic) ?? Math.floor(random.fraction() * topic.shardIds.length);
     this.turns.set(topic, turn + 1);
-    const plan = planPublication(publication, { topic, nowMs: Math.floor(clock.nowMs()), turn });
+    const plan = planPublication(publication, {
+      topic,
+      nowMs: Math.floor(clock.nowMs()),
+      turn,
+      stamp: stampOf(run, topic),
+    });
     return { stored: this.store(run, topic, plan, publication.records.length) };
   }
 
@@ -167,15 +190,16 @@ export class Publishing {
   }
 
   /** Stores the first batches of the lane, and takes each out once it is safe. */
-  private send({ principal, signal }: Run, { place, queue }: Lane): Promise<void> {
+  private send({ principal, signal, transaction }: Run, { place, queue }: Lane): Promise<void> {
     let writes = firstCallOf(queue);
     let isRetry = false;
+    const transactionalId = transaction?.transactionalId ?? null;
     const repeat = producerIdOf(writes[0]!.batch) < 0 ? 'never' : 'harmless';
     const locate = (): Node | undefined => this.forwarding.leaderOf(place);
     return this.forwarding.persist(locate, { repeat, signal }, async (node, limit) => {
       const batches = writes.map(({ batch }) => (isRetry ? asNew(batch) : batch));
       isRetry = true;
-      const outcomes = await this.appendThere(principal, node, { ...place, batches }, limit);
+      const outcomes = await this.appendThere(principal, node, { ...place, batches, transactionalId }, limit);
       // The lane has been failed already.
       limit.throwIfAborted();
       const sent = writes;
@@ -187,6 +211,17 @@ export class Publishing {
       }
     });
   }
+}
+
+function stampOf({ transaction }: Run, topic: TopicRow): PlanOptions['stamp'] {
+  if (!transaction) return undefined;
+  const { producerId: id, producerEpoch: epoch, sequences } = transaction;
+  return (partition, recordCount) => {
+    const shardId = topic.shardIds[partition]!;
+    const baseSequence = sequences.get(shardId) ?? 0;
+    sequences.set(shardId, (baseSequence + recordCount) & 0x7fffffff);
+    return { id, epoch, baseSequence };
+  };
 }
 
 /** One producer's batches, or those of none, and few enough that a partition would know them all again. */

@@ -18,6 +18,7 @@ export async function pipeline<Request, Response>(
   const changed = new Condition();
   let held = { count: 0, bytes: 0 };
   let isTaking = true;
+  let hasFailed = false;
   const hasRoom = (): boolean => held.count < MAX_UNANSWERED_REQUESTS && held.bytes < MAX_UNANSWERED_BYTES;
   const hold = (count: number, bytes: number): void => {
     held = { count: held.count + count, bytes: held.bytes + bytes };
@@ -28,11 +29,11 @@ export async function pipeline<Request, Response>(
     for (;;) {
       await changed.until(hasRoom, closing);
       const request = await requests.next(closing);
-      if (request === undefined) return;
+      if (request === undefined || hasFailed) return;
       const sizeBytes = requests.lastSizeBytes;
       const { result } = await start(request);
-      // The failure is met when its turn comes.
-      result.catch(() => {});
+      // The failure is told when its turn comes.
+      result.catch(() => (hasFailed = true));
       unanswered.push({ result, sizeBytes });
       hold(1, sizeBytes);
     }

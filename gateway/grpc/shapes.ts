@@ -30,6 +30,8 @@ export function requiredPosition(field: string, position: WirePosition | undefin
 }
 
 export function groupOffsetsOf(offsets: readonly WireGroupOffset[]): GroupOffset[] {
+  const bad = offsets.find(({ offset }) => offset < 0 || offset > Number.MAX_SAFE_INTEGER);
+  if (bad) throw badRequest(`There is no offset ${bad.offset}`);
   return offsets.map(({ topic, partition, offset, metadata }) => ({
     topic,
     partition,

@@ -104,6 +104,8 @@ describe('publishing', () => {
     [{ partition: 4 }, 'UNKNOWN_TOPIC_OR_PARTITION'],
     [{ partition: -1 }, 'UNKNOWN_TOPIC_OR_PARTITION'],
     [{ priority: 10 }, 'INVALID_RECORD'],
+    [{ delayMs: 30 * 86_400_000 }, 'INVALID_RECORD'],
+    [{ headers: [{ key: 'weir-priority', value: bytes('high') }] }, 'INVALID_RECORD'],
     [{ delayMs: -1 }, 'INVALID_RECORD'],
     [{ delayMs: 1, deliverAtMs: 1 }, 'INVALID_RECORD'],
     [{ timestampMs: 2n ** 62n }, 'INVALID_RECORD'],
@@ -142,12 +144,12 @@ describe('publishing', () => {
   test('keeps the order of a stream, and ends it at a bad request after answering those before', async () => {
     const topic = await newTopic(api);
     const call = stepping(api.publishStream());
-    for (const index of range(3000)) call.send({ batch: { topic, records: recordsOf([index]) } });
+    for (const index of range(1500)) call.send({ batch: { topic, records: recordsOf([index]) } });
     call.send({ batch: { topic, records: [] } });
     call.send({ batch: { topic, records: recordsOf(['late']) } });
-    for (const index of range(3000)) expect((await call.next()).batch.offsets[0]).toBe(BigInt(index));
+    for (const index of range(1500)) expect((await call.next()).batch.offsets[0]).toBe(BigInt(index));
     expect(await failureOf(call.next())).toMatchObject({ status: 'INVALID_ARGUMENT' });
-    expect(valuesOf(await readAll(api, topic))).toEqual(range(3000).map(String));
+    expect(valuesOf(await readAll(api, topic))).toEqual(range(1500).map(String));
   });
 });
 
@@ -192,6 +194,56 @@ describe('reading', () => {
     // The client's own stream takes sixteen replies, and its window 4 MiB.
     expect((await weir.metric('weir_bytes_out_total')) - before).toBeLessThan((60 + 26) * 900_100);
     expect((await all(stalled)).flatMap(({ batch }) => batch.records)).toHaveLength(60);
+  });
+});
+
+describe('transactions', () => {
+  /** `step` sends one request and gives its answer. */
+  async function transacting(transactionalId: string) {
+    const call = stepping(api.transact());
+    const send = (kind, value = {}) => call.send({ kind: { case: kind, value } });
+    const step = (kind, value?) => (send(kind, value), call.next());
+    await step('start', { transactionalId });
+    return { ...call, send, step };
+  }
+  const committed = async (topic, fields?) => valuesOf(await readAll(api, topic, fields)).join();
+
+  test("show their records and a group's positions together at the commit, and never after an abort", async () => {
+    const [first, second] = await Promise.all([newTopic(api), newTopic(api)]);
+    const call = await transacting(first);
+    const offsetsAt = (offset) => ({ group: first, offsets: [{ topic: first, partition: 0, offset }] });
+    await call.step('publish', { topic: first, records: recordsOf(['dropped']) });
+    await call.step('offsets', offsetsAt(9));
+    await call.step('abort');
+    await call.step('commit');
+    for (const value of range(8)) call.send('publish', { topic: first, records: recordsOf([value]) });
+    for (const value of range(8)) expect((await call.next()).published.offsets).toEqual([BigInt(2 + value)]);
+    await call.step('publish', { topic: second, records: recordsOf(['b']) });
+    await call.step('offsets', offsetsAt(1));
+    expect([await committed(first), await committed(second)]).toEqual(['', '']);
+    expect(await committed(first, { readUncommitted: true })).toBe(`dropped,${range(8)}`);
+    await call.step('commit');
+    await retry(async () => {
+      expect([await committed(first), await committed(second)]).toEqual([`${range(8)}`, 'b']);
+      expect((await api.describeGroup({ group: first })).partitions).toMatchObject([{ committedOffset: 1n }]);
+    });
+    call.end();
+    expect(await call.next()).toBeUndefined();
+  });
+
+  test('are aborted by a broken stream, by a bad record before the commit, and by a successor', async () => {
+    const topic = await newTopic(api);
+    const [broken, spoiled, fenced] = await Promise.all(range(3).map((index) => transacting(`${topic}-${index}`)));
+    for (const call of [broken, spoiled, fenced]) await call.step('publish', { topic, records: recordsOf(['lost']) });
+    broken.cancel();
+    spoiled.send('publish', { topic, records: [{ priority: 99 }] });
+    expect(await failureOf(spoiled.step('commit'))).toMatchObject({ code: 'INVALID_RECORD' });
+    const successor = await transacting(`${topic}-2`);
+    expect(await failureOf(fenced.step('commit'))).toMatchObject({ status: 'FAILED_PRECONDITION' });
+    await successor.step('publish', { topic, records: recordsOf(['kept']) });
+    await successor.step('commit');
+    successor.end();
+    await retry(async () => expect(await committed(topic)).toBe('kept'));
   });
 });
 

@@ -1,10 +1,17 @@
 import type { OutgoingRecord, Publication } from '#broker/routing/publish-plan';
-import { type NewRecord, type PublishRequest, PublishService } from '#proto/generated/weir/v1/publish_pb';
+import type { Published } from '#broker/routing/publishing';
+import type { TransactionalProducer } from '#broker/routing/transactional-producer';
+import {
+  type NewRecord,
+  type PublishRequest,
+  PublishService,
+  type TransactRequest,
+} from '#proto/generated/weir/v1/publish_pb';
 import { asBuffer } from '#proto/wire';
 import { badRequest } from '../errors.ts';
 import { type Method, duplex, unary } from '../method.ts';
 import { pipeline } from '../pipeline.ts';
-import { optionalNumber } from '../shapes.ts';
+import { groupOffsetsOf, optionalNumber } from '../shapes.ts';
 
 const { method } = PublishService;
 
@@ -28,7 +35,14 @@ function recordOf(record: NewRecord): OutgoingRecord {
   };
 }
 
-function publicationOf({ topic, records, producer, sequence, createTopic }: PublishRequest): Publication {
+function publicationOf({
+  topic,
+  records,
+  producer,
+  sequence,
+  createTopic,
+}: Pick<PublishRequest, 'topic' | 'records' | 'createTopic'> &
+  Partial<Pick<PublishRequest, 'producer' | 'sequence'>>): Publication {
   return {
     topic,
     records: records.map(recordOf),
@@ -36,6 +50,20 @@ function publicationOf({ topic, records, producer, sequence, createTopic }: Publ
     sequence,
     missing: createTopic ? 'create' : 'refuse',
   };
+}
+
+async function startStep(
+  producer: TransactionalProducer,
+  { kind }: TransactRequest,
+): Promise<{ result: Promise<Published | undefined> }> {
+  if (kind.case === 'publish') return { result: (await producer.publish(publicationOf(kind.value))).stored };
+  if (kind.case === 'commit' || kind.case === 'abort') await producer.end(kind.case);
+  else if (kind.case === 'offsets') {
+    const { group: groupId, memberId, generation, offsets } = kind.value;
+    const member = memberId === '' ? undefined : { memberId, generation };
+    await producer.storeOffsets({ groupId, member, offsets: groupOffsetsOf(offsets) });
+  } else throw badRequest('After the first, a request is a publish, offsets, a commit or an abort');
+  return { result: Promise.resolve(undefined) };
 }
 
 export const publishMethods: Method[] = [
@@ -59,5 +87,29 @@ export const publishMethods: Method[] = [
       },
       (batch) => send({ batch }),
     );
+  }),
+
+  duplex(method.transact, async (context, requests, send) => {
+    const { broker, principal, signal, closing } = context;
+    const first = await requests.next(closing);
+    if (first?.kind.case !== 'start') throw badRequest('The first request must be "start"');
+    const { transactionalId, timeoutMs } = first.kind.value;
+    const producer = await broker.routing.startTransacting({
+      principal,
+      transactionalId,
+      timeoutMs: timeoutMs || undefined,
+      signal,
+    });
+    try {
+      void send({});
+      await pipeline(
+        context,
+        requests,
+        (request) => startStep(producer, request),
+        (published) => send({ published }),
+      );
+    } finally {
+      await producer.close();
+    }
   }),
 ];
