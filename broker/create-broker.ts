@@ -13,6 +13,7 @@ import { listenForNews } from './cluster/news.ts';
 import type { Directory } from './cluster/types.ts';
 import { Compactor } from './compaction/compactor.ts';
 import type { BrokerContext } from './context.ts';
+import { Erasures } from './erasure/erasures.ts';
 import { Groups } from './groups/groups.ts';
 import { Queues } from './queues/queues.ts';
 import { Routing } from './routing/routing.ts';
@@ -38,6 +39,7 @@ export interface BrokerOptions {
 /** The operations that gateways call. The store and etcd stay the caller's to close. */
 export interface Broker {
   readonly topics: Topics;
+  readonly erasures: Erasures;
   readonly groups: Groups;
   readonly transactions: Transactions;
   readonly queues: Queues;
@@ -116,7 +118,10 @@ async function start(
   };
   listenForNews(context);
   const topics = new Topics(context);
-  new Compactor(context, (shardId) => topics.openPartition(shardId));
+  const open = topics.openPartition.bind(topics);
+  new Compactor(context, open);
+  const erasures = new Erasures(context, store, { incarnationId: incarnation.id, open, scrub: incarnation.scrub });
+  onStop(() => erasures.stop());
   const slots = new Slots(context);
   const groups = new Groups(context, slots);
   const transactions = new Transactions(context, { slots, topics, groups });
@@ -128,6 +133,7 @@ async function start(
   const admin = new ClusterAdmin({ context, store, liveness: membership });
   return {
     topics,
+    erasures,
     groups,
     transactions,
     queues,

@@ -1,6 +1,7 @@
 /** `weir topic` */
 import type { Command } from 'commander';
 import type { Position, TopicConfig, TopicDescription } from '#client/index';
+import { addErasureCommands } from './erase.ts';
 import { showing } from './remote/action.ts';
 import { remoteCommand } from './remote/options.ts';
 import { counted, table } from './remote/output.ts';
@@ -133,6 +134,8 @@ export function addTopicCommand(program: Command): void {
         (offsets) => offsetTable('START', offsets),
       ),
     );
+
+  addErasureCommands(topic);
 
   remoteCommand(topic, 'delete <name>', {
     description: 'Delete a topic with its records and subscriptions',

@@ -10,5 +10,5 @@ export type { Filter, QueueSettings } from './queue-settings.ts';
 export type { DeadLetter, NewSubscription, QueueCounts, Queues, QueueStats, Subscription } from './queues.ts';
 export type { Reader, ReadOptions } from './reader.ts';
 export type { Bytes, Header, NewRecord, StoredRecord } from './records.ts';
-export type { Configs, Topic, TopicConfig, TopicDescription, Topics } from './topics.ts';
+export type { Configs, Erasure, Topic, TopicConfig, TopicDescription, Topics } from './topics.ts';
 export type { Handler, Worker, WorkerOptions } from './worker.ts';

@@ -1,5 +1,5 @@
 import type * as wire from '#proto/generated/weir/v1/topic_pb';
-import { TopicService } from '#proto/generated/weir/v1/topic_pb';
+import { ErasureStage, TopicService } from '#proto/generated/weir/v1/topic_pb';
 import { checkWhole, MAX_INT32, type PartitionOffset, type Position, wirePosition } from './arguments.ts';
 import type { Link } from './link.ts';
 import { pagesOf, type Plain, plain } from './plain.ts';
@@ -15,7 +15,24 @@ export interface TopicDescription extends Topic {
 /** By Kafka's names, such as `retention.ms`, and Weir's, which start with `weir.`. */
 export type Configs<Value = never> = Readonly<Record<string, string | number | boolean | Value>>;
 
+const ERASURE_STAGES = {
+  [ErasureStage.UNSPECIFIED]: 'records',
+  [ErasureStage.RECORDS]: 'records',
+  [ErasureStage.DEAD_LETTERS]: 'dead-letters',
+  [ErasureStage.DISKS]: 'disks',
+  [ErasureStage.BUCKET]: 'bucket',
+  [ErasureStage.DONE]: 'done',
+} as const;
+
+export interface Erasure extends Omit<Plain<wire.Erasure>, 'stage'> {
+  stage: (typeof ERASURE_STAGES)[ErasureStage];
+}
+
 const { method } = TopicService;
+
+function erasureOf({ erasure }: { erasure?: wire.Erasure }): Erasure {
+  return { ...plain(erasure!), stage: ERASURE_STAGES[erasure!.stage] };
+}
 
 function entriesOf(configs: Configs<null>): { name: string; value: string }[] {
   return Object.entries(configs).flatMap(([name, value]) => (value === null ? [] : { name, value: String(value) }));
@@ -64,6 +81,15 @@ export class Topics {
   /** Deletes the records before a position. Resolves with where the partitions start now. */
   async trim(name: string, before: Position): Promise<PartitionOffset[]> {
     return plain((await this.link.callOnce(method.deleteRecords, { name, before: wirePosition(before) })).startOffsets);
+  }
+
+  /** Starts to remove a key's records from a topic and its dead-letter topics. `erasure` tells when that is done. */
+  async erase(name: string, key: string | Uint8Array): Promise<Erasure> {
+    return erasureOf(await this.link.callOnce(method.eraseKey, { name, key: Buffer.from(key) }));
+  }
+
+  async erasure(id: number): Promise<Erasure> {
+    return erasureOf(await this.link.call(method.getErasure, { id: BigInt(id) }));
   }
 
   /** Deletes a topic with its records and subscriptions. */

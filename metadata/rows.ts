@@ -200,6 +200,30 @@ export interface GroupRow {
   configs: Record<string, string>;
 }
 
+/** The removal of one key's records, which every broker helps with. */
+export interface ErasureRow {
+  /** Never reused. */
+  id: number;
+  /** In this order. `dead-letters` comes again for each level of dead-letter topics. */
+  stage: 'records' | 'dead-letters' | 'disks' | 'bucket' | 'done';
+  /** In hex: the SHA-256 of the salt and the key. Both are emptied once the records are gone. */
+  salt: string;
+  keyDigest: string;
+  /** The topic's name, and then those of the dead-letter topics reached so far. */
+  topics: string[];
+  /** As of the start, in case a subscription is deleted meanwhile. */
+  deadLetterTopics: string[];
+  /** The partitions that are left. Each one's owner sets where the erasure ends. */
+  targets: { shardId: number; endOffset: number | null }[];
+  erasedRecords: number;
+  /** The incarnations that have scrubbed their disks, and the brokers of the start that have not. */
+  scrubbedBy: number[];
+  unscrubbedNodeIds: number[];
+  warnings: string[];
+  /** Damage that holds it up. */
+  problem: string | null;
+}
+
 export interface Rows {
   settings: SettingRow;
   topics: TopicRow;
@@ -208,5 +232,6 @@ export interface Rows {
   incarnations: IncarnationRow;
   segments: SegmentRow;
   garbage: GarbageRow;
+  erasures: ErasureRow;
   subscriptions: SubscriptionRow;
 }

@@ -65,6 +65,8 @@ export function withDeadlines(store: ObjectStore, clock: Clock): ObjectStore {
     },
     delete: (keys, options) =>
       deadline(options).within(CALL_MS + keys.length * DELETE_MS_PER_KEY, (timed) => store.delete(keys, timed)),
+    isVersioned: (options) =>
+      deadline(options).within(CALL_MS, async (timed) => (await store.isVersioned?.(timed)) ?? false),
     close: () => store.close(),
   };
 }

@@ -62,6 +62,7 @@ export function withMetrics(store: ObjectStore, metrics: Metrics): ObjectStore {
       requests.delete += Math.ceil(keys.length / KEYS_PER_REQUEST) - 1;
       return count('delete', store.delete(keys, options), () => 0);
     },
+    isVersioned: store.isVersioned?.bind(store),
     close: () => store.close(),
   };
 }

@@ -56,6 +56,7 @@ export function withRetries(store: ObjectStore, { clock, random }: Pick<Runtime,
       }
     },
     delete: (keys, options) => retry(options, () => store.delete(keys, options)),
+    isVersioned: (options) => retry(options, async () => (await store.isVersioned?.(options)) ?? false),
     close: () => store.close(),
   };
 }

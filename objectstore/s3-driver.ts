@@ -13,6 +13,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import {
   DeleteObjectCommand,
   DeleteObjectsCommand,
+  GetBucketVersioningCommand,
   GetObjectCommand,
   type GetObjectCommandOutput,
   ListObjectsV2Command,
@@ -141,6 +142,14 @@ export class S3Driver implements ObjectStore {
         at += SINGLE_DELETES_AT_ONCE;
       }
     }
+  }
+
+  /** A bucket whose versioning is suspended counts too: it keeps the versions that it has. */
+  isVersioned(options?: CallOptions): Promise<boolean> {
+    const command = new GetBucketVersioningCommand({ Bucket: this.target.bucket });
+    return this.call('read the versioning', 'reads', options, async (client, http) =>
+      Boolean((await client.send(command, http)).Status),
+    );
   }
 
   close(): Promise<void> {

@@ -33,5 +33,7 @@ export interface ObjectStore {
   list(prefix: string, options?: CallOptions): AsyncIterable<ListedObject>;
   /** Deletes any number of objects. A missing one is no error. */
   delete(keys: readonly string[], options?: CallOptions): Promise<void>;
+  /** Whether deleted objects may live on as old versions. Absent in a store that has no versions. */
+  isVersioned?(options?: CallOptions): Promise<boolean>;
   close(): Promise<void>;
 }

@@ -169,6 +169,10 @@ class LockedFolder implements WalFolder {
     });
   }
 
+  async whenQuiet(): Promise<void> {
+    await this.lastChange;
+  }
+
   close(): Promise<void> {
     return (this.closing ??= this.change(async () => {
       await Promise.all([...this.opened.keys()].map((name) => this.closeLog(name)));

@@ -34,6 +34,7 @@ export class LogFiles {
   private upcoming: LogFile | undefined;
   private preparing: Promise<LogFile> | undefined;
   private unneededBelow = 0;
+  private readonly removals = new Set<Promise<void>>();
   private readonly reads = new Set<Promise<void>>();
 
   constructor(
@@ -69,11 +70,37 @@ export class LogFiles {
   dropSpares(keeping = 0): void {
     if (this.tasks.signal.aborted) return;
     for (const { handle, index } of this.spares.splice(keeping)) {
-      this.tasks.spawn('removing a WAL file', async () => {
-        await handle.close();
-        await this.disk.remove(framesPath(this.place.path, index));
-      });
+      const removal = handle
+        .close()
+        .then(() => this.disk.remove(framesPath(this.place.path, index)))
+        .finally(() => this.removals.delete(removal));
+      this.removals.add(removal);
+      this.tasks.spawn('removing a WAL file', () => removal);
     }
+  }
+
+  /** Resolves once every file that has been given up by now is durably gone, or live again. */
+  async removeSpares(): Promise<void> {
+    this.dropSpares();
+    await Promise.all([...this.removals, this.upcoming && this.prepareNext()]);
+    await this.disk.syncFolder(this.place.path);
+  }
+
+  /** Works on the files that are live now, in turn. None of them is given up meanwhile. */
+  async withEachLive(work: (file: LogFile) => Promise<void>): Promise<void> {
+    const files = [...this.live.values()];
+    for (const file of files) file.readers++;
+    try {
+      for (const file of files) await work(file);
+    } finally {
+      for (const file of files) file.readers--;
+      this.retire();
+    }
+  }
+
+  /** Resolves once the reads that are under way have ended. */
+  async whenRead(): Promise<void> {
+    await Promise.allSettled(this.reads);
   }
 
   /** Fills `target` with bytes that have been written and not given up. */
@@ -85,7 +112,7 @@ export class LogFiles {
 
   /** Call it once the tasks have stopped. */
   async close(): Promise<void> {
-    await Promise.allSettled(this.reads);
+    await this.whenRead();
     for (const file of [...this.live.values(), ...this.spares, this.upcoming]) await file?.handle.close();
   }
 

@@ -16,9 +16,11 @@ import { Queue } from '#runtime/queue';
 import type { Runtime } from '#runtime/runtime';
 import { KiB, MiB } from '#runtime/sizes';
 import { Tasks, type TaskRuntime } from '#runtime/tasks';
+import { abortable } from '#runtime/waiting';
 import { MAX_HEAD_BYTES } from './frame.ts';
 import { descriptorPath, encodeDescriptor, framesPath } from './layout.ts';
 import { type LogFile, LogFiles } from './log-files.ts';
+import { scrubFiles } from './scrub.ts';
 import { Tail } from './tail.ts';
 import type { FrameContent, FrameLog, LogOptions } from './types.ts';
 
@@ -81,6 +83,9 @@ export class OpenLog implements FrameLog {
 
   private writtenPosition = 0;
   private describedPosition = 0;
+  private scrubbedPosition = 0;
+  /** A step of a scrub, which waits for the write in flight. */
+  private chore: (() => Promise<void>) | undefined;
   private startPosition = 0;
   /** Ends of frames, in order, to which `durablePosition` will advance. */
   private readonly stops = new Queue<number>();
@@ -110,7 +115,7 @@ export class OpenLog implements FrameLog {
   }
 
   get cachedPosition(): number {
-    return this.tail.startPosition;
+    return Math.max(this.tail.startPosition, this.scrubbedPosition);
   }
 
   get congested(): boolean {
@@ -125,10 +130,7 @@ export class OpenLog implements FrameLog {
     assert(!this.closed && content.head.length <= MAX_HEAD_BYTES, 'a log is open, and a frame head is short');
     this.tail.append(content, this);
     if (this.endPosition - this.lastStop >= STOP_EVERY_BYTES) this.noteStop();
-    if (!this.committing) {
-      this.committing = true;
-      this.runtime.clock.defer(this.startCommitting);
-    }
+    this.commitSoon();
     return this.endPosition;
   }
 
@@ -160,6 +162,21 @@ export class OpenLog implements FrameLog {
     this.describeSoon();
   }
 
+  scrub(): Promise<void> {
+    const position = Math.min(this.releasedPosition, this.writtenPosition);
+    const { fileBytes, memory } = this.parts;
+    const { tail, files, betweenCommits } = this;
+    const work = async (): Promise<void> => {
+      this.scrubbedPosition = position;
+      await files.whenRead();
+      await betweenCommits(async () => tail.views(tail.startPosition, position).forEach((bytes) => bytes.fill(0)));
+      const scratch = { zeros: memory.zeros, block: memory.lastBlock };
+      const writtenPosition = (): number => this.writtenPosition;
+      await scrubFiles({ files, fileBytes, memory: scratch, writtenPosition, betweenCommits }, position);
+    };
+    return abortable(work(), this.tasks.signal);
+  }
+
   close(): Promise<void> {
     return (this.closing ??= this.stop());
   }
@@ -171,10 +188,34 @@ export class OpenLog implements FrameLog {
     await Promise.all([this.files.close(), this.parts.descriptor.close()]);
   }
 
+  private commitSoon(): void {
+    if (this.committing) return;
+    this.committing = true;
+    this.runtime.clock.defer(this.startCommitting);
+  }
+
+  private readonly betweenCommits = (step: () => Promise<void>): Promise<void> =>
+    new Promise((resolve, reject) => {
+      this.chore = () =>
+        step().then(resolve, (error: unknown) => {
+          this.survives(error);
+          reject(error);
+        });
+      this.commitSoon();
+    });
+
   private readonly startCommitting = (): void => this.tasks.spawn('writing the WAL', this.commitAll);
 
   private readonly commitAll = async (signal: AbortSignal): Promise<void> => {
-    while (this.writtenPosition < this.endPosition && this.disk !== 'failed' && !signal.aborted) {
+    for (let isChoresTurn = true; this.disk !== 'failed' && !signal.aborted; isChoresTurn = !isChoresTurn) {
+      const { chore } = this;
+      const isWritten = this.writtenPosition === this.endPosition;
+      if (chore && (isChoresTurn || isWritten)) {
+        this.chore = undefined;
+        await chore();
+        continue;
+      }
+      if (isWritten) break;
       let written: number;
       try {
         const index = Math.floor(this.writtenPosition / this.parts.fileBytes);

@@ -47,6 +47,8 @@ export interface FrameLog {
    * below. It is for a log whose reader will have no other way to know the start.
    */
   trim(position: number): void;
+  /** Resolves once neither the files nor the memory hold a byte of what has been released by now. One call at a time. */
+  scrub(): Promise<void>;
   /** Waits for writes in flight, and stops writing. The files stay. */
   close(): Promise<void>;
 }
@@ -83,6 +85,8 @@ export interface WalFolder {
   sealedNames(): string[];
   forgetSeal(name: string): Promise<void>;
 
+  /** Resolves once the creations, removals and seals that have been asked for have ended. */
+  whenQuiet(): Promise<void>;
   /** Releases the lock. */
   close(): Promise<void>;
 }

@@ -153,6 +153,10 @@ class ClusterMembership implements Membership {
     return this.copies.close(name);
   }
 
+  scrubCopy(name: string, rest: () => Promise<void>, signal: AbortSignal): Promise<boolean> {
+    return this.copies.scrub(name, rest, signal);
+  }
+
   async drain(signal: AbortSignal): Promise<void> {
     const { member, mover } = present(this.joined, 'the membership');
     const { shards } = member.engine;

@@ -1,3 +1,4 @@
+import { sleep } from '#runtime/clock';
 import { Condition } from '#runtime/waiting';
 import type { LogOptions } from '#wal/types';
 import type { BrokerSettings } from '../settings.ts';
@@ -5,16 +6,20 @@ import { Engine, segmentBytesFor } from '../streams/engine.ts';
 import { Uploads } from '../streams/uploads.ts';
 import { ReplicaDirectory } from './directory.ts';
 import { Holder } from './holder.ts';
-import { ownLogName } from './log-names.ts';
+import { ownLogName, parseLogName } from './log-names.ts';
 import type { Ground, Membership } from './membership.ts';
 import { register, reserveIncarnation, watchFence } from './registration.ts';
 
 const PAGE_BYTES = 4096;
+const SCRUB_LOOK_MS = 200;
 
 /** One start of a broker, registered and serving its shards. */
 export interface Incarnation {
+  readonly id: number;
   readonly engine: Engine;
   readonly directory: ReplicaDirectory;
+  /** Resolves once nothing that is in the WAL folder by now, or cached of segments that are gone, is left. */
+  readonly scrub: (signal: AbortSignal) => Promise<void>;
   /** Hands over, flushes, and records that this WAL holds nothing that anybody needs. */
   retire(signal: AbortSignal): Promise<void>;
 }
@@ -86,7 +91,17 @@ export async function startIncarnation(
     await folder.remove(ownLogName(incarnationId));
   }
 
-  return { engine, directory, retire };
+  async function scrub(stop: AbortSignal): Promise<void> {
+    await engine.scrub(stop);
+    const rest = (): Promise<void> => sleep(runtime.clock, SCRUB_LOOK_MS, stop);
+    for (const name of folder.names().filter((name) => parseLogName(name) && name !== ownLogName(incarnationId))) {
+      // A log that is not open is removed as soon as nobody needs it.
+      while (folder.names().includes(name) && !(await membership.scrubCopy?.(name, rest, stop))) await rest();
+    }
+    await folder.whenQuiet();
+  }
+
+  return { id: incarnationId, engine, directory, scrub, retire };
 }
 
 /** A WAL file is whole pages, and at most a quarter of the WAL, since space is freed a file at a time. */

@@ -56,6 +56,8 @@ export interface Membership extends Liveness {
   /** Takes up the incarnation's duties, and resolves once it may serve. */
   join(member: Member, signal: AbortSignal): Promise<void>;
   closeCopy(name: string): Promise<void>;
+  /** As `MirrorCopies.scrub`. */
+  scrubCopy?(name: string, rest: () => Promise<void>, signal: AbortSignal): Promise<boolean>;
   /** Hands over all that can be handed over, before the last flush. */
   drain(signal: AbortSignal): Promise<void>;
   /** Whether others no longer depend on this broker's disk. Runs inside decisions. */

@@ -14,6 +14,8 @@ import type { Death } from './core/machine.ts';
 import type { DeadLetter } from './types.ts';
 
 const STORY = 'weir-dead-';
+/** Names the topic that a dead letter came from. */
+export const ORIGIN_TOPIC_HEADER = `${STORY}topic`;
 const ORIGINAL = 'weir-original-';
 /** A dead letter waits for a person, and one record of a compressed batch may be far larger than the batch. */
 const CONFIGS = [

@@ -128,6 +128,7 @@ export class Engine {
   /** Leaves no copy, in the WAL or a cache, of what has been written by now and is no longer in the index. */
   async scrub(signal: AbortSignal): Promise<void> {
     await this.writer.flush(signal);
+    await abortable(this.writer.log.scrub(), signal);
     this.cold.keepOnly((key) => this.metadata.view.segments.get(key) !== undefined);
   }
 

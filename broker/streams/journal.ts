@@ -91,6 +91,13 @@ export class StreamJournal implements Journal {
     return this.stream.whenCommitted(this.stream.nextOffset);
   }
 
+  async renew(): Promise<void> {
+    await this.options.room.ask('reserved', ROOM_TIMEOUT_MS);
+    if (this.stream.owner.refusal) throw this.stream.owner.refusal;
+    this.checkpoint();
+    await this.whenCommitted();
+  }
+
   private readonly checkpointWithRoom = (): void => {
     const waiting = this.options.room.ask('reserved', ROOM_TIMEOUT_MS);
     if (!waiting) return this.checkpoint();

@@ -109,6 +109,8 @@ export interface Journal {
   whenSafe(): Promise<void>;
   /** Resolves once all appended so far is in the bucket. Hurries the flush. */
   whenCommitted(): Promise<void>;
+  /** Writes a checkpoint now, and resolves once all that came before it is trimmed. */
+  renew(): Promise<void>;
 }
 
 /** A partition or coordinator slot that this broker owns, for one epoch. */

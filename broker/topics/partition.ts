@@ -49,6 +49,8 @@ export interface Attachment {
   handOver?(): Promise<void>;
   /** Compaction or erasure has taken records out of the log: drop any copies of records. */
   recordsRemoved?(): void;
+  /** Durably drops the journal's copies of the records that an erasure removes, and trims what held them. */
+  erase?(isErased: (batch: Buffer) => boolean): Promise<void>;
 }
 
 /** `committed` answers from `start` on. */
@@ -183,6 +185,11 @@ export class Partition implements Tenant {
   /** Compaction or erasure has taken records out. */
   recordsRemoved(): void {
     for (const attachment of this.attachments.values()) attachment.recordsRemoved?.();
+  }
+
+  /** As `Attachment.erase`. */
+  async eraseCopies(isErased: (batch: Buffer) => boolean): Promise<void> {
+    for (const attachment of this.attachments.values()) await attachment.erase?.(isErased);
   }
 
   /** Durably drops the records below `offset`, which is safe. */

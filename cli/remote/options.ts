@@ -39,10 +39,10 @@ export function remoteCommand(
 }
 
 /** For a command that starts something and then watches it. */
-export function addWaitOptions(command: Command): Command {
+export function addWaitOptions(command: Command, defaultMinutes = 2): Command {
   const timeout = command
     .createOption('--timeout <time>', 'how long to wait')
-    .default(120_000, '2m')
+    .default(defaultMinutes * 60_000, `${defaultMinutes}m`)
     .argParser(parsedBy(durationBetween('1ms', '365d')));
   return command.option('--no-wait', 'return once it has been asked for').addOption(timeout);
 }

@@ -22,6 +22,7 @@ const NAMES_BY_STATUS: [status, string[]][] = [
     [
       'BROKER_ID_NOT_REGISTERED',
       'GROUP_ID_NOT_FOUND',
+      'RESOURCE_NOT_FOUND',
       'SUBSCRIPTION_NOT_FOUND',
       'UNKNOWN_TOPIC_ID',
       'UNKNOWN_TOPIC_OR_PARTITION',

@@ -67,6 +67,20 @@ export const MIGRATIONS: readonly Migration[] = [
       );
       CREATE INDEX segments_by_streams ON segments (id, first_stream_id, last_stream_id);
       CREATE TABLE garbage (id TEXT NOT NULL PRIMARY KEY, retired_at_ms INTEGER NOT NULL);
+      CREATE TABLE erasures (
+        id INTEGER NOT NULL PRIMARY KEY,
+        stage TEXT NOT NULL,
+        salt TEXT NOT NULL,
+        key_digest TEXT NOT NULL,
+        topics JSON_TEXT NOT NULL,
+        dead_letter_topics JSON_TEXT NOT NULL,
+        targets JSON_TEXT NOT NULL,
+        erased_records INTEGER NOT NULL,
+        scrubbed_by JSON_TEXT NOT NULL,
+        unscrubbed_node_ids JSON_TEXT NOT NULL,
+        warnings JSON_TEXT NOT NULL,
+        problem TEXT
+      );
       CREATE TABLE subscriptions (
         id INTEGER NOT NULL PRIMARY KEY,
         name TEXT NOT NULL,
@@ -90,6 +104,7 @@ export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   incarnations: 'memory',
   segments: 'sqlite',
   garbage: 'memory',
+  erasures: 'memory',
   subscriptions: 'memory',
 };
 

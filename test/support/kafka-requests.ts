@@ -51,11 +51,12 @@ export async function describeTopic(wire, name, version?) {
   return (await wire.call('Metadata', { topics: [{ name }], allowAutoTopicCreation: false }, version)).topics[0];
 }
 
-/** A batch of text values. `fields` are `buildBatch`'s, and `timestamps`, one for each value. */
-export function batchOf(values: string[], { timestamps, ...fields } = {}) {
+/** A batch of text values. `fields` are `buildBatch`'s, and `timestamps` and `keys`, one for each value. */
+export function batchOf(values: string[], { timestamps, keys, ...fields } = {}) {
   const nowMs = Date.now();
   const records = values.map((value, index) => ({
     timestamp: timestamps?.[index] ?? nowMs,
+    key: keys && Buffer.from(keys[index]),
     value: Buffer.from(value),
   }));
   return buildBatch({ records, ...fields });

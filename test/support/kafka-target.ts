@@ -6,7 +6,11 @@ import { startWeir } from './weir.ts';
 export const TARGET = process.env.WEIR_TEST_TARGET ?? 'weir';
 if (TARGET !== 'weir' && TARGET !== 'kafka') throw new Error(`WEIR_TEST_TARGET must be weir or kafka, not "${TARGET}"`);
 
-const KAFKA_PROPERTIES = { 'offsets.topic.num.partitions': 1, 'group.initial.rebalance.delay.ms': 0 };
+const KAFKA_PROPERTIES = {
+  'log.cleaner.backoff.ms': 200,
+  'offsets.topic.num.partitions': 1,
+  'group.initial.rebalance.delay.ms': 0,
+};
 
 /** Starts one broker of the target's kind. `crashAndRestart` is SIGKILL, then a start on the same port and data. */
 export async function startTarget() {

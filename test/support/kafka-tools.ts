@@ -6,7 +6,7 @@ import { program } from './programs.ts';
 const CLIENT_TIMEOUT_MS = 150_000;
 
 /** A short-lived JVM spends most of its time compiling and collecting unless told not to. */
-const QUICK_JVM = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', QUIET_LOGS];
+export const QUICK_JVM = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', QUIET_LOGS];
 
 /** The main class behind each `kafka-<name>.sh`. */
 const TOOLS = {

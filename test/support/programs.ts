@@ -49,10 +49,10 @@ function kafkaLibsOnPath() {
   return libs && existsSync(libs) ? libs : undefined;
 }
 
-async function kafkaLibsFromMaven() {
-  const pom = join(CLIENTS_DIR, 'java', 'pom.xml');
-  return installOnce(TOOLS_DIR, nameFor('kafka', [pom]), async (folder) => {
-    const maven = required('mvn', "install Maven, or put the bin folder of Apache Kafka 4.4's download on PATH");
+/** A folder with the jars that a pom.xml names. */
+function jarsFromMaven(name: string, pom: string, remedy = 'install Maven') {
+  return installOnce(TOOLS_DIR, nameFor(name, [pom]), async (folder) => {
+    const maven = required('mvn', remedy);
     await runInstaller(maven, ['-B', '-q', '-f', pom, 'dependency:copy-dependencies', `-DoutputDirectory=${folder}`]);
   });
 }
@@ -63,6 +63,18 @@ async function pythonWith(requirements: string) {
     await runInstaller(join(folder, 'bin', 'python'), ['-m', 'pip', 'install', '--quiet', '-r', requirements]);
   });
   return join(venv, 'bin', 'python');
+}
+
+function kafkaLibsFromMaven() {
+  const remedy = "install Maven, or put the bin folder of Apache Kafka 4.4's download on PATH";
+  return jarsFromMaven('kafka', join(CLIENTS_DIR, 'java', 'pom.xml'), remedy);
+}
+
+/** Debian keeps PostgreSQL's server off PATH. */
+function debianPostgres() {
+  const root = '/usr/lib/postgresql';
+  const versions = existsSync(root) ? readdirSync(root).sort((a, b) => Number(b) - Number(a)) : [];
+  return versions.map((version) => join(root, version, 'bin', 'postgres')).find(existsSync);
 }
 
 const SOURCES = {
@@ -96,6 +108,20 @@ const SOURCES = {
       await runInstaller(javac, ['-proc:none', '-cp', jars.classpath, '-d', folder, ...sources]);
     });
     return { java: jars.java, classpath: `${classes}:${jars.classpath}` };
+  },
+
+  /** `{ java, classpath }`: Kafka Connect, with Debezium's PostgreSQL connector. */
+  async connect() {
+    const command = java();
+    const libs = await jarsFromMaven('connect', join(CLIENTS_DIR, 'connect', 'pom.xml'));
+    return { java: command, classpath: join(libs, '*') };
+  },
+
+  /** The folder that holds `postgres`, `initdb` and `psql`. */
+  async postgres() {
+    const server =
+      debianPostgres() ?? (await findOrInstall({ command: 'postgres', packageName: 'postgresql' }, TOOLS_DIR));
+    return dirname(realpathSync(server));
   },
 
   /** The path of a Python that can import confluent_kafka. */

@@ -10,6 +10,7 @@ import type { Metadata } from '#metadata/types';
 import { isTransient, messageOf, retriable } from '#runtime/errors';
 import { Queue } from '#runtime/queue';
 import type { Tasks } from '#runtime/tasks';
+import { abortable } from '#runtime/waiting';
 import { parseFrames } from '#wal/frame';
 import type { FrameLog, LogOptions, WalFolder } from '#wal/types';
 import { copyLogName } from '../log-names.ts';
@@ -33,6 +34,7 @@ class Copy {
   private readonly unconfirmed = new Queue<Mark>();
   private readonly unreleased = new Queue<Mark>();
   private lastStep = 0;
+  private markedPosition = -1;
   private freedPosition = 0;
   /** Whether a new connection waits to be told where to go on. */
   private resuming = false;
@@ -75,11 +77,22 @@ class Copy {
     while ((this.unconfirmed.peek()?.position ?? Infinity) <= this.log.durablePosition) {
       const mark = this.unconfirmed.shift()!;
       this.confirmed = mark.ownerPosition;
-      if (mark.position - this.lastStep < this.stepBytes) continue;
+      if (mark.position - this.lastStep < this.stepBytes && mark.position !== this.markedPosition) continue;
       this.lastStep = mark.position;
       this.unreleased.push(mark);
     }
     if (this.resuming ? this.confirmed === this.received : this.confirmed > before) this.sendConfirmation();
+  }
+
+  /** Makes the present end a point at which frames are freed, and returns it as a position in the copy. */
+  markEnd(): number {
+    const { endPosition } = this.log;
+    this.markedPosition = endPosition;
+    if (this.unconfirmed.length === 0 && endPosition > this.lastStep) {
+      this.lastStep = endPosition;
+      this.unreleased.push({ ownerPosition: this.received, position: endPosition });
+    }
+    return endPosition;
   }
 
   release(committedPosition: number): void {
@@ -163,6 +176,21 @@ export class MirrorCopies {
     await metadata.whenSettled(signal);
     for (const { copy, position } of committed) if (!copy.closed) copy.release(position);
     this.resume();
+  }
+
+  /**
+   * Overwrites all that a copy holds by now, once its owner has committed it. False if the copy is not open, or closes.
+   * `rest` waits between two looks.
+   */
+  async scrub(name: string, rest: () => Promise<void>, signal: AbortSignal): Promise<boolean> {
+    const copy = await this.copies.get(name)?.catch(() => undefined);
+    if (!copy) return false;
+    for (const position = copy.markEnd(); !copy.closed && copy.log.releasedPosition < position; await rest()) {
+      await this.release(signal);
+    }
+    if (copy.closed) return false;
+    await abortable(copy.log.scrub(), signal);
+    return true;
   }
 
   /** From this call on the copy confirms nothing. Resolves once its writes in flight have ended. */

@@ -140,7 +140,9 @@ export class Backlog {
     return sizeBefore - unfinished.size;
   }
 
+  /** An empty `batch` takes the payload away, so that the record is found missing when its turn comes. */
   carry(offset: number, batch: Buffer): void {
+    if (batch.length === 0) return this.uncarry(offset);
     if (this.rows.find(offset) === NO_ROW) this.place(this.lift(offset), State.ready);
     this.uncarry(offset);
     // A copy of its own, so that it keeps no larger buffer alive.

@@ -3,6 +3,7 @@
  * `weir.retention=acked` from freeing what follows them, and redriven dead letters.
  */
 import { type StoredRecord, buildBatch } from '#protocol/records';
+import { invalid } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
 import { notLeader } from '../../topics/lookup.ts';
 import { settingsOf } from '../../topics/topic-configs.ts';
@@ -73,6 +74,11 @@ export async function freeFinished(site: SubscribedPartition, signal: AbortSigna
 export function revive(queue: PartitionQueue, revivals: readonly Revival[]): { done: number; revived: number } {
   if (queue.closed) throw notLeader();
   const { site, ledger, machine } = queue;
+  // A letter that was read before an erasure reached it would bring the record back.
+  for (const { id, stage, topics } of site.services.context.metadata.view.erasures.all()) {
+    if (stage === 'done' || !topics.includes(site.topic.name)) continue;
+    throw invalid('POLICY_VIOLATION', `Erasure ${id} is under way in ${site.topic.name}; redrive once it is done`);
+  }
   const keptOffset = settingsOf(site.topic).compacts ? Infinity : site.keptOffset;
   let done = 0;
   let revived = 0;

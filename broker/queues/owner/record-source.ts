@@ -87,6 +87,7 @@ export class SpanCache {
 
 export class RecordSource {
   private readonly spans: Span[] = [];
+  private removals = 0;
 
   constructor(
     private readonly log: Stream,
@@ -96,7 +97,7 @@ export class RecordSource {
 
   /** The span that covers a safe offset. It is a promise only if memory does not hold it. */
   spanAt(offset: number, maxBytes: number): Span | Promise<Span> {
-    const { log, spans } = this;
+    const { log, spans, removals } = this;
     const { forgottenBelow } = this.committed.aborted;
     if (offset < log.startOffset)
       return { startOffset: offset, endOffset: log.startOffset, batches: [], forgottenBelow, sizeBytes: 0 };
@@ -105,7 +106,8 @@ export class RecordSource {
     const bytes = log.read(offset, { maxBytes, endOffset, oversized: 'whole' });
     if (!(bytes instanceof Promise)) return this.keep(offset, endOffset, forgottenBelow, bytes);
     return bytes.then(
-      (read) => this.keep(offset, endOffset, forgottenBelow, read),
+      (read) =>
+        removals === this.removals ? this.keep(offset, endOffset, forgottenBelow, read) : this.spanAt(offset, maxBytes),
       (error: unknown) => {
         const isTrimmed = error instanceof WeirError && error.code === 'OFFSET_OUT_OF_RANGE';
         if (isTrimmed && offset < log.startOffset) return this.spanAt(offset, maxBytes);
@@ -158,6 +160,12 @@ export class RecordSource {
       records.push(record);
     }
     return records;
+  }
+
+  /** Records have been taken out of the log, so all that has been read, or is being read, is out of date. */
+  forgetAll(): void {
+    this.removals++;
+    this.forgetBelow(Infinity);
   }
 
   /** Frees the spans that lie wholly below `offset`. */

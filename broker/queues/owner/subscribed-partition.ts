@@ -4,6 +4,7 @@
  * - There is a queue for each subscription that the replica has on the topic, from `start` until the hand-over.
  * - A ledger is the journal's entries plus its machine's undrained deltas.
  */
+import { NO_BYTES } from '#protocol/api';
 import type { TopicRow } from '#metadata/rows';
 import { recordCountOf } from '#protocol/batch-header';
 import { type WeirError, invalid } from '#runtime/errors';
@@ -13,6 +14,7 @@ import { notLeader } from '../../topics/lookup.ts';
 import { asRefusal } from '../../topics/outcome.ts';
 import type { Attachment, Partition } from '../../topics/partition.ts';
 import { settingsOf } from '../../topics/topic-configs.ts';
+import { type Delta, Op } from '../core/deltas.ts';
 import { EntryDecoder, encodeDeltas, encodeDrop } from '../core/entries.ts';
 import { Ledger } from '../core/ledger.ts';
 import { PartitionQueue } from './partition-queue.ts';
@@ -22,6 +24,7 @@ import type { QueueServices, Site } from './site.ts';
 const ROOM_WAIT_MS = 10_000;
 /** Changes that nobody waits for, such as the scan's, ride with the next commit or go after this. */
 const LAZY_COMMIT_MS = 50;
+const DEAD_COPIES_MS = 3_600_000;
 
 export class SubscribedPartition implements Attachment, Site, JournalSection {
   readonly id = SECTIONS.queues;
@@ -38,6 +41,9 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
   private readonly decoder = new EntryDecoder();
   private readonly dirty = new Set<PartitionQueue>();
   private dropped: number[] = [];
+  /** The carried records in the journal since its last checkpoint, finished or not, and when to free the finished. */
+  private journalledCopies = 0;
+  private renewAtMs: number | undefined;
   private state: 'opening' | 'serving' | 'closed' = 'opening';
   private waitingForRoom: Promise<void> | undefined;
   private writeFailure: WeirError | undefined;
@@ -85,11 +91,12 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
     const [subscriptionId, deltas] = entry;
     if (!deltas) return void this.ledgers.delete(subscriptionId);
     const ledger = this.ledgerOf(subscriptionId);
-    for (const delta of deltas) ledger.apply(delta);
+    for (const delta of this.countingCopies(deltas)) ledger.apply(delta);
   }
 
   *checkpoint(): Iterable<Buffer> {
     for (const queue of this.queues.values()) queue.machine.drain();
+    this.journalledCopies = this.carriedCount;
     for (const [subscriptionId, ledger] of this.ledgers) yield* encodeDeltas(subscriptionId, ledger.checkpoint());
   }
 
@@ -116,6 +123,22 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
         `The backlog of ${topic.name} is full: ${state}; weir.max.backlog is ${maxBacklog}`,
       );
     }
+  }
+
+  recordsRemoved(): void {
+    this.source.forgetAll();
+  }
+
+  async erase(isErased: (batch: Buffer) => boolean): Promise<void> {
+    if (this.closed) throw notLeader();
+    for (const queue of this.queues.values()) {
+      for (const [offset, batch] of [...queue.ledger.backlog.carried]) {
+        if (isErased(batch)) queue.machine.emit([Op.carry, offset, NO_BYTES]);
+      }
+      queue.wake();
+    }
+    await this.commit();
+    await (this.hasDeadCopies ? this.shard.journal.renew() : this.shard.journal.whenCommitted());
   }
 
   async handOver(): Promise<void> {
@@ -173,6 +196,7 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
       neededOffset = Math.min(neededOffset, queue.ledger.cursor, queue.ledger.backlog.unfinished.first);
     }
     this.source.forgetBelow(neededOffset);
+    this.freeDeadCopies();
     if (this.hasPending) this.commitSoon();
   }
 
@@ -188,6 +212,29 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
 
   private get hasPending(): boolean {
     return this.dirty.size + this.dropped.length > 0;
+  }
+
+  private get carriedCount(): number {
+    return [...this.ledgers.values()].reduce((count, { backlog }) => count + backlog.carried.size, 0);
+  }
+
+  private get hasDeadCopies(): boolean {
+    return this.journalledCopies > 0 && this.journalledCopies > this.carriedCount;
+  }
+
+  private countingCopies<Deltas extends readonly Delta[]>(deltas: Deltas): Deltas {
+    for (const delta of deltas) if (delta[0] === Op.carry) this.journalledCopies++;
+    return deltas;
+  }
+
+  /** A quiet journal would keep the bytes of finished records for ever. */
+  private freeDeadCopies(): void {
+    if (this.closed || !this.hasDeadCopies) return void (this.renewAtMs = undefined);
+    const { context, tasks } = this.services;
+    const nowMs = context.runtime.clock.monotonicMs();
+    if (nowMs < (this.renewAtMs ??= nowMs + DEAD_COPIES_MS)) return;
+    this.renewAtMs = undefined;
+    tasks.spawn('renewing a journal', () => this.shard.journal.renew());
   }
 
   private ledgerOf(subscriptionId: number): Ledger {
@@ -229,7 +276,7 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
   private write(): void {
     const entries = this.dropped.flatMap((subscriptionId) => [...encodeDrop(subscriptionId)]);
     for (const { row, machine } of this.dirty)
-      for (const part of encodeDeltas(row.id, machine.drain())) entries.push(part);
+      for (const part of encodeDeltas(row.id, this.countingCopies(machine.drain()))) entries.push(part);
     if (this.writeFailure) throw this.writeFailure;
     try {
       this.shard.journal.append(this, ...entries);

@@ -1,11 +1,30 @@
+import type { Erasure } from '#broker/erasure/erasures';
 import { unwrap } from '#broker/routing/forwarding';
 import type { TopicRow } from '#metadata/rows';
-import { type ConfigSchema, type TopicSchema, TopicService } from '#proto/generated/weir/v1/topic_pb';
+import {
+  type ConfigSchema,
+  type ErasureSchema,
+  ErasureStage,
+  type TopicSchema,
+  TopicService,
+} from '#proto/generated/weir/v1/topic_pb';
 import { badRequest } from '../errors.ts';
 import { type CallContext, type Method, type Reply, unary } from '../method.ts';
 import { pageOf, positionOf, requiredPosition } from '../shapes.ts';
 
 const { method } = TopicService;
+
+const ERASURE_STAGES: Record<Erasure['stage'], ErasureStage> = {
+  records: ErasureStage.RECORDS,
+  'dead-letters': ErasureStage.DEAD_LETTERS,
+  disks: ErasureStage.DISKS,
+  bucket: ErasureStage.BUCKET,
+  done: ErasureStage.DONE,
+};
+
+function erasureOf(erasure: Erasure): Reply<typeof ErasureSchema> {
+  return { ...erasure, stage: ERASURE_STAGES[erasure.stage], problem: erasure.problem ?? undefined };
+}
 
 function topicOf({ name, id, shardIds }: TopicRow): Reply<typeof TopicSchema> & { name: string } {
   return { name, id, partitionCount: shardIds.length };
@@ -71,6 +90,15 @@ export const topicMethods: Method[] = [
     const topic = await currentTopic(context, request.name);
     return { startOffsets: await broker.routing.partitions.deleteRecords(principal, topic, { before, signal }) };
   }),
+
+  unary(method.eraseKey, async ({ broker, principal }, { name, key }) => {
+    if (key === undefined) throw badRequest('The key is required');
+    return { erasure: erasureOf(await broker.erasures.start(principal, { topic: name, key: Buffer.from(key) })) };
+  }),
+
+  unary(method.getErasure, async ({ broker, principal }, { id }) => ({
+    erasure: erasureOf(await broker.erasures.describe(principal, Number(id))),
+  })),
 
   unary(method.deleteTopic, async ({ broker, principal }, { name }) => {
     unwrap((await broker.topics.delete(principal, [name]))[0]);

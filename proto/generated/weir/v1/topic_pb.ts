@@ -2,8 +2,8 @@
 // @generated from file weir/v1/topic.proto (package weir.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { PartitionOffset, Position } from "./common_pb.ts";
 import { file_weir_v1_common } from "./common_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file weir/v1/topic.proto.
  */
 export const file_weir_v1_topic: GenFile = /*@__PURE__*/
-  fileDesc("ChN3ZWlyL3YxL3RvcGljLnByb3RvEgd3ZWlyLnYxIjoKBVRvcGljEgwKBG5hbWUYASABKAkSCgoCaWQYAiABKAkSFwoPcGFydGl0aW9uX2NvdW50GAMgASgFIioKC0NvbmZpZ0VudHJ5EgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAkiUAoGQ29uZmlnEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAkSEgoKaXNfZGVmYXVsdBgDIAEoCBIVCg1kb2N1bWVudGF0aW9uGAQgASgJIvoBCglQYXJ0aXRpb24SEQoJcGFydGl0aW9uGAEgASgFEhsKDmxlYWRlcl9ub2RlX2lkGAIgASgFSACIAQESGwoObWlycm9yX25vZGVfaWQYAyABKAVIAYgBARIZCgxzdGFydF9vZmZzZXQYBCABKANIAogBARIXCgplbmRfb2Zmc2V0GAUgASgDSAOIAQESFwoKc2l6ZV9ieXRlcxgGIAEoA0gEiAEBQhEKD19sZWFkZXJfbm9kZV9pZEIRCg9fbWlycm9yX25vZGVfaWRCDwoNX3N0YXJ0X29mZnNldEINCgtfZW5kX29mZnNldEINCgtfc2l6ZV9ieXRlcyJiChJDcmVhdGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIXCg9wYXJ0aXRpb25fY291bnQYAiABKAUSJQoHY29uZmlncxgDIAMoCzIULndlaXIudjEuQ29uZmlnRW50cnkiNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLndlaXIudjEuVG9waWMiOgoRTGlzdFRvcGljc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiTQoSTGlzdFRvcGljc1Jlc3BvbnNlEh4KBnRvcGljcxgBIAMoCzIOLndlaXIudjEuVG9waWMSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIiQKFERlc2NyaWJlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkigAEKFURlc2NyaWJlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLndlaXIudjEuVG9waWMSJgoKcGFydGl0aW9ucxgCIAMoCzISLndlaXIudjEuUGFydGl0aW9uEiAKB2NvbmZpZ3MYAyADKAsyDy53ZWlyLnYxLkNvbmZpZyJXChVDb25maWd1cmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIhCgNzZXQYAiADKAsyFC53ZWlyLnYxLkNvbmZpZ0VudHJ5Eg0KBXVuc2V0GAMgAygJIjoKFkNvbmZpZ3VyZVRvcGljUmVzcG9uc2USIAoHY29uZmlncxgBIAMoCzIPLndlaXIudjEuQ29uZmlnIj0KFEFkZFBhcnRpdGlvbnNSZXF1ZXN0EgwKBG5hbWUYASABKAkSFwoPcGFydGl0aW9uX2NvdW50GAIgASgFIjYKFUFkZFBhcnRpdGlvbnNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLndlaXIudjEuVG9waWMiQQoSTGlzdE9mZnNldHNSZXF1ZXN0EgwKBG5hbWUYASABKAkSHQoCYXQYAiABKAsyES53ZWlyLnYxLlBvc2l0aW9uIkAKE0xpc3RPZmZzZXRzUmVzcG9uc2USKQoHb2Zmc2V0cxgBIAMoCzIYLndlaXIudjEuUGFydGl0aW9uT2Zmc2V0IkcKFERlbGV0ZVJlY29yZHNSZXF1ZXN0EgwKBG5hbWUYASABKAkSIQoGYmVmb3JlGAIgASgLMhEud2Vpci52MS5Qb3NpdGlvbiJIChVEZWxldGVSZWNvcmRzUmVzcG9uc2USLwoNc3RhcnRfb2Zmc2V0cxgBIAMoCzIYLndlaXIudjEuUGFydGl0aW9uT2Zmc2V0IiIKEkRlbGV0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE0RlbGV0ZVRvcGljUmVzcG9uc2Uy9gQKDFRvcGljU2VydmljZRJICgtDcmVhdGVUb3BpYxIbLndlaXIudjEuQ3JlYXRlVG9waWNSZXF1ZXN0Ghwud2Vpci52MS5DcmVhdGVUb3BpY1Jlc3BvbnNlEkUKCkxpc3RUb3BpY3MSGi53ZWlyLnYxLkxpc3RUb3BpY3NSZXF1ZXN0Ghsud2Vpci52MS5MaXN0VG9waWNzUmVzcG9uc2USTgoNRGVzY3JpYmVUb3BpYxIdLndlaXIudjEuRGVzY3JpYmVUb3BpY1JlcXVlc3QaHi53ZWlyLnYxLkRlc2NyaWJlVG9waWNSZXNwb25zZRJRCg5Db25maWd1cmVUb3BpYxIeLndlaXIudjEuQ29uZmlndXJlVG9waWNSZXF1ZXN0Gh8ud2Vpci52MS5Db25maWd1cmVUb3BpY1Jlc3BvbnNlEk4KDUFkZFBhcnRpdGlvbnMSHS53ZWlyLnYxLkFkZFBhcnRpdGlvbnNSZXF1ZXN0Gh4ud2Vpci52MS5BZGRQYXJ0aXRpb25zUmVzcG9uc2USSAoLTGlzdE9mZnNldHMSGy53ZWlyLnYxLkxpc3RPZmZzZXRzUmVxdWVzdBocLndlaXIudjEuTGlzdE9mZnNldHNSZXNwb25zZRJOCg1EZWxldGVSZWNvcmRzEh0ud2Vpci52MS5EZWxldGVSZWNvcmRzUmVxdWVzdBoeLndlaXIudjEuRGVsZXRlUmVjb3Jkc1Jlc3BvbnNlEkgKC0RlbGV0ZVRvcGljEhsud2Vpci52MS5EZWxldGVUb3BpY1JlcXVlc3QaHC53ZWlyLnYxLkRlbGV0ZVRvcGljUmVzcG9uc2VCElABWg53ZWlyL3YxO3dlaXJ2MWIGcHJvdG8z", [file_weir_v1_common]);
+  fileDesc("ChN3ZWlyL3YxL3RvcGljLnByb3RvEgd3ZWlyLnYxIjoKBVRvcGljEgwKBG5hbWUYASABKAkSCgoCaWQYAiABKAkSFwoPcGFydGl0aW9uX2NvdW50GAMgASgFIioKC0NvbmZpZ0VudHJ5EgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAkiUAoGQ29uZmlnEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAkSEgoKaXNfZGVmYXVsdBgDIAEoCBIVCg1kb2N1bWVudGF0aW9uGAQgASgJIvoBCglQYXJ0aXRpb24SEQoJcGFydGl0aW9uGAEgASgFEhsKDmxlYWRlcl9ub2RlX2lkGAIgASgFSACIAQESGwoObWlycm9yX25vZGVfaWQYAyABKAVIAYgBARIZCgxzdGFydF9vZmZzZXQYBCABKANIAogBARIXCgplbmRfb2Zmc2V0GAUgASgDSAOIAQESFwoKc2l6ZV9ieXRlcxgGIAEoA0gEiAEBQhEKD19sZWFkZXJfbm9kZV9pZEIRCg9fbWlycm9yX25vZGVfaWRCDwoNX3N0YXJ0X29mZnNldEINCgtfZW5kX29mZnNldEINCgtfc2l6ZV9ieXRlcyJiChJDcmVhdGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIXCg9wYXJ0aXRpb25fY291bnQYAiABKAUSJQoHY29uZmlncxgDIAMoCzIULndlaXIudjEuQ29uZmlnRW50cnkiNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLndlaXIudjEuVG9waWMiOgoRTGlzdFRvcGljc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiTQoSTGlzdFRvcGljc1Jlc3BvbnNlEh4KBnRvcGljcxgBIAMoCzIOLndlaXIudjEuVG9waWMSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIiQKFERlc2NyaWJlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkigAEKFURlc2NyaWJlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLndlaXIudjEuVG9waWMSJgoKcGFydGl0aW9ucxgCIAMoCzISLndlaXIudjEuUGFydGl0aW9uEiAKB2NvbmZpZ3MYAyADKAsyDy53ZWlyLnYxLkNvbmZpZyJXChVDb25maWd1cmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIhCgNzZXQYAiADKAsyFC53ZWlyLnYxLkNvbmZpZ0VudHJ5Eg0KBXVuc2V0GAMgAygJIjoKFkNvbmZpZ3VyZVRvcGljUmVzcG9uc2USIAoHY29uZmlncxgBIAMoCzIPLndlaXIudjEuQ29uZmlnIj0KFEFkZFBhcnRpdGlvbnNSZXF1ZXN0EgwKBG5hbWUYASABKAkSFwoPcGFydGl0aW9uX2NvdW50GAIgASgFIjYKFUFkZFBhcnRpdGlvbnNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLndlaXIudjEuVG9waWMiQQoSTGlzdE9mZnNldHNSZXF1ZXN0EgwKBG5hbWUYASABKAkSHQoCYXQYAiABKAsyES53ZWlyLnYxLlBvc2l0aW9uIkAKE0xpc3RPZmZzZXRzUmVzcG9uc2USKQoHb2Zmc2V0cxgBIAMoCzIYLndlaXIudjEuUGFydGl0aW9uT2Zmc2V0IkcKFERlbGV0ZVJlY29yZHNSZXF1ZXN0EgwKBG5hbWUYASABKAkSIQoGYmVmb3JlGAIgASgLMhEud2Vpci52MS5Qb3NpdGlvbiJIChVEZWxldGVSZWNvcmRzUmVzcG9uc2USLwoNc3RhcnRfb2Zmc2V0cxgBIAMoCzIYLndlaXIudjEuUGFydGl0aW9uT2Zmc2V0IrABCgdFcmFzdXJlEgoKAmlkGAEgASgDEiQKBXN0YWdlGAIgASgOMhUud2Vpci52MS5FcmFzdXJlU3RhZ2USDgoGdG9waWNzGAMgAygJEhYKDmVyYXNlZF9yZWNvcmRzGAQgASgDEhcKD3BhcnRpdGlvbnNfbGVmdBgFIAEoBRIQCgh3YXJuaW5ncxgGIAMoCRIUCgdwcm9ibGVtGAcgASgJSACIAQFCCgoIX3Byb2JsZW0iOQoPRXJhc2VLZXlSZXF1ZXN0EgwKBG5hbWUYASABKAkSEAoDa2V5GAIgASgMSACIAQFCBgoEX2tleSI1ChBFcmFzZUtleVJlc3BvbnNlEiEKB2VyYXN1cmUYASABKAsyEC53ZWlyLnYxLkVyYXN1cmUiHwoRR2V0RXJhc3VyZVJlcXVlc3QSCgoCaWQYASABKAMiNwoSR2V0RXJhc3VyZVJlc3BvbnNlEiEKB2VyYXN1cmUYASABKAsyEC53ZWlyLnYxLkVyYXN1cmUiIgoSRGVsZXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlVG9waWNSZXNwb25zZSqzAQoMRXJhc3VyZVN0YWdlEh0KGUVSQVNVUkVfU1RBR0VfVU5TUEVDSUZJRUQQABIZChVFUkFTVVJFX1NUQUdFX1JFQ09SRFMQARIeChpFUkFTVVJFX1NUQUdFX0RFQURfTEVUVEVSUxACEhcKE0VSQVNVUkVfU1RBR0VfRElTS1MQAxIYChRFUkFTVVJFX1NUQUdFX0JVQ0tFVBAEEhYKEkVSQVNVUkVfU1RBR0VfRE9ORRAFMv4FCgxUb3BpY1NlcnZpY2USSAoLQ3JlYXRlVG9waWMSGy53ZWlyLnYxLkNyZWF0ZVRvcGljUmVxdWVzdBocLndlaXIudjEuQ3JlYXRlVG9waWNSZXNwb25zZRJFCgpMaXN0VG9waWNzEhoud2Vpci52MS5MaXN0VG9waWNzUmVxdWVzdBobLndlaXIudjEuTGlzdFRvcGljc1Jlc3BvbnNlEk4KDURlc2NyaWJlVG9waWMSHS53ZWlyLnYxLkRlc2NyaWJlVG9waWNSZXF1ZXN0Gh4ud2Vpci52MS5EZXNjcmliZVRvcGljUmVzcG9uc2USUQoOQ29uZmlndXJlVG9waWMSHi53ZWlyLnYxLkNvbmZpZ3VyZVRvcGljUmVxdWVzdBofLndlaXIudjEuQ29uZmlndXJlVG9waWNSZXNwb25zZRJOCg1BZGRQYXJ0aXRpb25zEh0ud2Vpci52MS5BZGRQYXJ0aXRpb25zUmVxdWVzdBoeLndlaXIudjEuQWRkUGFydGl0aW9uc1Jlc3BvbnNlEkgKC0xpc3RPZmZzZXRzEhsud2Vpci52MS5MaXN0T2Zmc2V0c1JlcXVlc3QaHC53ZWlyLnYxLkxpc3RPZmZzZXRzUmVzcG9uc2USTgoNRGVsZXRlUmVjb3JkcxIdLndlaXIudjEuRGVsZXRlUmVjb3Jkc1JlcXVlc3QaHi53ZWlyLnYxLkRlbGV0ZVJlY29yZHNSZXNwb25zZRI/CghFcmFzZUtleRIYLndlaXIudjEuRXJhc2VLZXlSZXF1ZXN0Ghkud2Vpci52MS5FcmFzZUtleVJlc3BvbnNlEkUKCkdldEVyYXN1cmUSGi53ZWlyLnYxLkdldEVyYXN1cmVSZXF1ZXN0Ghsud2Vpci52MS5HZXRFcmFzdXJlUmVzcG9uc2USSAoLRGVsZXRlVG9waWMSGy53ZWlyLnYxLkRlbGV0ZVRvcGljUmVxdWVzdBocLndlaXIudjEuRGVsZXRlVG9waWNSZXNwb25zZUISUAFaDndlaXIvdjE7d2VpcnYxYgZwcm90bzM", [file_weir_v1_common]);
 
 /**
  * A named log, in partitions.
@@ -547,6 +547,160 @@ export const DeleteRecordsResponseSchema: GenMessage<DeleteRecordsResponse> = /*
   messageDesc(file_weir_v1_topic, 17);
 
 /**
+ * The removal of one key's records.
+ *
+ * @generated from message weir.v1.Erasure
+ */
+export type Erasure = Message<"weir.v1.Erasure"> & {
+  /**
+   * Unique in the cluster.
+   *
+   * @generated from field: int64 id = 1;
+   */
+  id: bigint;
+
+  /**
+   * The stages come in the order of their numbers.
+   *
+   * @generated from field: weir.v1.ErasureStage stage = 2;
+   */
+  stage: ErasureStage;
+
+  /**
+   * The topic, and then the dead-letter topics reached so far.
+   *
+   * @generated from field: repeated string topics = 3;
+   */
+  topics: string[];
+
+  /**
+   * So far, dead letters included.
+   *
+   * @generated from field: int64 erased_records = 4;
+   */
+  erasedRecords: bigint;
+
+  /**
+   * In the present stage.
+   *
+   * @generated from field: int32 partitions_left = 5;
+   */
+  partitionsLeft: number;
+
+  /**
+   * Where copies may remain, such as in a versioned bucket.
+   *
+   * @generated from field: repeated string warnings = 6;
+   */
+  warnings: string[];
+
+  /**
+   * Damage that holds it up. It is tried again now and then.
+   *
+   * @generated from field: optional string problem = 7;
+   */
+  problem?: string | undefined;
+};
+
+/**
+ * Describes the message weir.v1.Erasure.
+ * Use `create(ErasureSchema)` to create a new message.
+ */
+export const ErasureSchema: GenMessage<Erasure> = /*@__PURE__*/
+  messageDesc(file_weir_v1_topic, 18);
+
+/**
+ * The key to erase.
+ *
+ * @generated from message weir.v1.EraseKeyRequest
+ */
+export type EraseKeyRequest = Message<"weir.v1.EraseKeyRequest"> & {
+  /**
+   * The topic's name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Required, though it may be empty.
+   *
+   * @generated from field: optional bytes key = 2;
+   */
+  key?: Uint8Array | undefined;
+};
+
+/**
+ * Describes the message weir.v1.EraseKeyRequest.
+ * Use `create(EraseKeyRequestSchema)` to create a new message.
+ */
+export const EraseKeyRequestSchema: GenMessage<EraseKeyRequest> = /*@__PURE__*/
+  messageDesc(file_weir_v1_topic, 19);
+
+/**
+ * The erasure is durable, and goes on through crashes and moves.
+ *
+ * @generated from message weir.v1.EraseKeyResponse
+ */
+export type EraseKeyResponse = Message<"weir.v1.EraseKeyResponse"> & {
+  /**
+   * As it starts.
+   *
+   * @generated from field: weir.v1.Erasure erasure = 1;
+   */
+  erasure?: Erasure | undefined;
+};
+
+/**
+ * Describes the message weir.v1.EraseKeyResponse.
+ * Use `create(EraseKeyResponseSchema)` to create a new message.
+ */
+export const EraseKeyResponseSchema: GenMessage<EraseKeyResponse> = /*@__PURE__*/
+  messageDesc(file_weir_v1_topic, 20);
+
+/**
+ * The erasure to look at.
+ *
+ * @generated from message weir.v1.GetErasureRequest
+ */
+export type GetErasureRequest = Message<"weir.v1.GetErasureRequest"> & {
+  /**
+   * From EraseKey.
+   *
+   * @generated from field: int64 id = 1;
+   */
+  id: bigint;
+};
+
+/**
+ * Describes the message weir.v1.GetErasureRequest.
+ * Use `create(GetErasureRequestSchema)` to create a new message.
+ */
+export const GetErasureRequestSchema: GenMessage<GetErasureRequest> = /*@__PURE__*/
+  messageDesc(file_weir_v1_topic, 21);
+
+/**
+ * How far an erasure is.
+ *
+ * @generated from message weir.v1.GetErasureResponse
+ */
+export type GetErasureResponse = Message<"weir.v1.GetErasureResponse"> & {
+  /**
+   * As it is now.
+   *
+   * @generated from field: weir.v1.Erasure erasure = 1;
+   */
+  erasure?: Erasure | undefined;
+};
+
+/**
+ * Describes the message weir.v1.GetErasureResponse.
+ * Use `create(GetErasureResponseSchema)` to create a new message.
+ */
+export const GetErasureResponseSchema: GenMessage<GetErasureResponse> = /*@__PURE__*/
+  messageDesc(file_weir_v1_topic, 22);
+
+/**
  * The topic to delete.
  *
  * @generated from message weir.v1.DeleteTopicRequest
@@ -565,7 +719,7 @@ export type DeleteTopicRequest = Message<"weir.v1.DeleteTopicRequest"> & {
  * Use `create(DeleteTopicRequestSchema)` to create a new message.
  */
 export const DeleteTopicRequestSchema: GenMessage<DeleteTopicRequest> = /*@__PURE__*/
-  messageDesc(file_weir_v1_topic, 18);
+  messageDesc(file_weir_v1_topic, 23);
 
 /**
  * The topic is gone.
@@ -580,7 +734,62 @@ export type DeleteTopicResponse = Message<"weir.v1.DeleteTopicResponse"> & {
  * Use `create(DeleteTopicResponseSchema)` to create a new message.
  */
 export const DeleteTopicResponseSchema: GenMessage<DeleteTopicResponse> = /*@__PURE__*/
-  messageDesc(file_weir_v1_topic, 19);
+  messageDesc(file_weir_v1_topic, 24);
+
+/**
+ * What an erasure is working on.
+ *
+ * @generated from enum weir.v1.ErasureStage
+ */
+export enum ErasureStage {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: ERASURE_STAGE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The topic's records.
+   *
+   * @generated from enum value: ERASURE_STAGE_RECORDS = 1;
+   */
+  RECORDS = 1,
+
+  /**
+   * Its dead letters.
+   *
+   * @generated from enum value: ERASURE_STAGE_DEAD_LETTERS = 2;
+   */
+  DEAD_LETTERS = 2,
+
+  /**
+   * No read returns the records any more. Brokers overwrite their copies.
+   *
+   * @generated from enum value: ERASURE_STAGE_DISKS = 3;
+   */
+  DISKS = 3,
+
+  /**
+   * The objects that held the records are being deleted.
+   *
+   * @generated from enum value: ERASURE_STAGE_BUCKET = 4;
+   */
+  BUCKET = 4,
+
+  /**
+   * Nothing: the records' bytes are gone, but for what the warnings say.
+   *
+   * @generated from enum value: ERASURE_STAGE_DONE = 5;
+   */
+  DONE = 5,
+}
+
+/**
+ * Describes the enum weir.v1.ErasureStage.
+ */
+export const ErasureStageSchema: GenEnum<ErasureStage> = /*@__PURE__*/
+  enumDesc(file_weir_v1_topic, 0);
 
 /**
  * Administers topics.
@@ -657,6 +866,26 @@ export const TopicService: GenService<{
     methodKind: "unary";
     input: typeof DeleteRecordsRequestSchema;
     output: typeof DeleteRecordsResponseSchema;
+  },
+  /**
+   * Starts to remove one key's records from a topic and its dead-letter topics. Other records keep their offsets.
+   *
+   * @generated from rpc weir.v1.TopicService.EraseKey
+   */
+  eraseKey: {
+    methodKind: "unary";
+    input: typeof EraseKeyRequestSchema;
+    output: typeof EraseKeyResponseSchema;
+  },
+  /**
+   * Tells how far an erasure is.
+   *
+   * @generated from rpc weir.v1.TopicService.GetErasure
+   */
+  getErasure: {
+    methodKind: "unary";
+    input: typeof GetErasureRequestSchema;
+    output: typeof GetErasureResponseSchema;
   },
   /**
    * Deletes a topic with its records and subscriptions.
