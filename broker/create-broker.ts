@@ -18,6 +18,7 @@ import { Groups } from './groups/groups.ts';
 import { Queues } from './queues/queues.ts';
 import { Routing } from './routing/routing.ts';
 import type { BrokerSettings } from './settings.ts';
+import { Shares } from './share/shares.ts';
 import { Slots } from './slots/slots.ts';
 import { Topics } from './topics/topics.ts';
 import { Transactions } from './transactions/transactions.ts';
@@ -43,6 +44,7 @@ export interface Broker {
   readonly groups: Groups;
   readonly transactions: Transactions;
   readonly queues: Queues;
+  readonly shares: Shares;
   readonly routing: Routing;
   readonly cluster: ClusterAdmin;
   readonly directory: Directory;
@@ -137,6 +139,7 @@ async function start(
     groups,
     transactions,
     queues,
+    shares: new Shares(groups, queues),
     routing: new Routing(context, { topics, groups, transactions }),
     cluster: admin,
     directory,

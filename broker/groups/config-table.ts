@@ -52,7 +52,7 @@ const ROWS: Row[] = [
   ['share.delivery.count.limit', int(1, 32_767), '5', 'A record is given up after this many deliveries.'],
   ['share.heartbeat.interval.ms', INTERVAL, '5000', 'How often the members of a share group send heartbeats.'],
   ['share.isolation.level', oneOf('read_committed', 'read_uncommitted'), 'read_uncommitted',
-    'Whether a share group gets the records of open and aborted transactions.'],
+    'No effect: a share group never gets the records of open or aborted transactions.'],
   ['share.partition.max.record.locks', int(100), '2000', 'No effect: one slow record holds up no other.'],
   ['share.record.lock.duration.ms', int(1000, 12 * HOUR_MS), '30000', 'How long a consumer has to acknowledge a record.'],
   ['share.renew.acknowledge.enable', BOOLEAN, 'true', 'Whether consumers may renew their locks.'],

@@ -45,6 +45,8 @@ export interface GroupFilter {
  */
 export class Groups {
   readonly configs: GroupConfigs;
+  /** Deletes what a share group has outside its coordinator. */
+  beforeDeletingShareGroup: (groupId: string) => Promise<unknown> = () => Promise.resolve();
   private readonly tasks: Tasks;
   private readonly topics: TopicIndex;
   private readonly coordinators: SlotFeature<Coordinator>;
@@ -224,7 +226,18 @@ export class Groups {
 
   /** Deletes an empty group with its offsets. */
   async delete(_principal: Principal, groupId: string): Promise<void> {
-    return (await this.coordinatorOf(groupId)).delete(groupId);
+    const coordinator = await this.coordinatorOf(groupId);
+    if (coordinator.typeOf(groupId) === 'share') {
+      await coordinator.requireIdleShareGroup(groupId, 'refuse');
+      await this.beforeDeletingShareGroup(groupId);
+    }
+    return coordinator.delete(groupId);
+  }
+
+  /** Rejects unless the group is a share group without members. */
+  async requireIdleShareGroup(_principal: Principal, groupId: string, missing: 'create' | 'refuse'): Promise<void> {
+    checkNamed(groupId);
+    return (await this.coordinatorOf(groupId)).requireIdleShareGroup(groupId, missing);
   }
 
   /** The groups that this broker coordinates. */

@@ -28,7 +28,7 @@ export function routineHeartbeat(
   group.renewSession(member, call);
   const isSettled = group.isCurrent(call.topics) && hasReachedTarget(member, group.header.targetEpoch);
   if (!isSettled || isFull(request) || updated(member, request) !== member) return undefined;
-  return { memberId: member.memberId, epoch: member.epoch, assignment: null, isWaiting: false };
+  return { memberId: member.memberId, epoch: member.epoch, assignment: null, topicNames: member.topicNames, isWaiting: false };
 }
 
 /** If it throws, nothing has changed. */
@@ -38,7 +38,7 @@ export function heartbeat(group: EpochGroup, request: EpochHeartbeat, call: Epoc
     const member = group.identify(request);
     if (epoch === AWAY_EPOCH) group.put({ ...member, epoch, previousEpoch: member.epoch, revoking: NO_HOLDINGS });
     else group.evict(member);
-    return { memberId, epoch, assignment: null, isWaiting: false };
+    return { memberId, epoch, assignment: null, topicNames: [], isWaiting: false };
   }
   const owned = request.owned ? keysOf(request.owned) : undefined;
   const former = epoch === JOIN_EPOCH ? predecessorOf(group, request) : group.identify(request);
@@ -50,6 +50,7 @@ export function heartbeat(group: EpochGroup, request: EpochHeartbeat, call: Epoc
     memberId,
     epoch: member.epoch,
     assignment: isNews ? byTopic(member.assigned.keys()) : null,
+    topicNames: member.topicNames,
     isWaiting: member.revoking.size === 0 && member.assigned.size < member.target.size,
   };
 }

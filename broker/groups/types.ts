@@ -128,6 +128,7 @@ export interface HeartbeatOutcome {
   readonly epoch: number;
   /** Null if the member knows it already. */
   readonly assignment: readonly TopicPartitions[] | null;
+  readonly topicNames: readonly string[];
   /** More partitions will follow once other members have given them up. */
   readonly isWaiting: boolean;
 }

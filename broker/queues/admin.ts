@@ -2,6 +2,7 @@
 import type { SubscriptionRow, SubscriptionSettings, SubscriptionStart, TopicRow } from '#metadata/rows';
 import type { Draft, View } from '#metadata/types';
 import { WeirError, invalid, isTransient, messageOf, retriable } from '#runtime/errors';
+import { shareGroupOf } from '../share/naming.ts';
 import { quoted } from '../topics/outcome.ts';
 import { SPAN, SYNC } from './calls.ts';
 import { about, notFound } from './catalog.ts';
@@ -79,6 +80,7 @@ export class QueueAdmin {
   update(name: string, changes: Partial<SubscriptionSettings>, signal: AbortSignal): Promise<Subscription> {
     const { context, catalog } = this.front;
     return this.revise(name, signal, (row, draft) => {
+      if (shareGroupOf(row) !== undefined) throw badRequest(`A share group's settings are its group configs`);
       const settings = changeSettings(row.settings, changes, catalog.topicOf(row).name);
       if (settings.mode !== row.settings.mode) throw badRequest(`A subscription's mode cannot change`);
       draftDeadLetterTopic(context, draft, context.metadata.view, settings.deadLetterTopic);
@@ -143,7 +145,7 @@ export class QueueAdmin {
     return describe(row, topic);
   }
 
-  private resolve(topic: TopicRow, position: Position, signal: AbortSignal): Promise<Place[]> {
+  resolve(topic: TopicRow, position: Position, signal: AbortSignal): Promise<Place[]> {
     checkPosition(position, topic);
     const timestamp = position.at === 'time' ? position.timestamp : undefined;
     const given = new Map(position.at === 'offsets' ? position.offsets.map((at) => [at.partition, at.offset]) : []);

@@ -9,6 +9,7 @@ import type { NewRecord, StoredRecord } from '#protocol/records';
 import { randomId } from '#runtime/random';
 import { MiB } from '#runtime/sizes';
 import type { BrokerContext } from '../context.ts';
+import { DEAD_LETTERS_CONFIG } from '../topics/config-table.ts';
 import { Decision } from '../topics/decisions.ts';
 import type { Death } from './core/machine.ts';
 import type { DeadLetter } from './types.ts';
@@ -21,6 +22,7 @@ const ORIGINAL = 'weir-original-';
 const CONFIGS = [
   { name: 'retention.ms', value: '-1' },
   { name: 'max.message.bytes', value: String(100 * MiB) },
+  { name: DEAD_LETTERS_CONFIG, value: 'true' },
 ];
 
 export interface Origin {
@@ -71,6 +73,7 @@ export function readLetter({ offset, timestamp, key, value, headers }: StoredRec
     offset: Number(told('offset')),
     timestamp: Number(told('timestamp')),
   };
+  const storyAt = headers.findIndex((header) => header.key.startsWith(STORY));
   return {
     id: `${origin.partition}-${origin.offset}`,
     partition,
@@ -83,7 +86,7 @@ export function readLetter({ offset, timestamp, key, value, headers }: StoredRec
     key,
     value,
     headers: headers
-      .filter((header) => !header.key.startsWith(STORY))
+      .slice(0, storyAt < 0 ? undefined : storyAt)
       .map((header) =>
         header.key.startsWith(ORIGINAL) ? { ...header, key: header.key.slice(ORIGINAL.length) } : header,
       ),

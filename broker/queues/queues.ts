@@ -27,10 +27,11 @@ const CATCH_UP_WAIT_MS = 500;
 export class Queues implements api.QueueOperations {
   /** The queues of this broker's own partitions, for protocols whose clients find the owner themselves. */
   readonly owner: QueueOwner;
-  private readonly front: Front;
+  /** For share groups, which are subscriptions too. */
+  readonly front: Front;
+  readonly admin: QueueAdmin;
   private readonly router: Router;
   private readonly catalog: Catalog;
-  private readonly admin: QueueAdmin;
   private readonly workers: Workers;
 
   constructor(context: BrokerContext, { topics, slots, groups }: { topics: Topics; slots: Slots; groups: Groups }) {

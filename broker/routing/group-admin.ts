@@ -118,6 +118,15 @@ export class GroupAdmin {
   }
 
   private async describeHere(principal: Principal, groupId: string): Promise<GroupOverview> {
+    const { type } = await this.groups.summary(principal, groupId);
+    if (type !== 'classic') {
+      const { state, protocolType, assignor, members } = await this.groups.describeEpochs(principal, groupId, type);
+      const described = members.map(({ memberId, instanceId, clientId, clientHost, assignment }) => {
+        const partitions = assignment.flatMap((each) => each.partitions.map((partition) => ({ topic: each.topicName, partition })));
+        return { memberId, instanceId, clientId, clientHost, partitions };
+      });
+      return { groupId, type, state, protocolType, assignor, members: described };
+    }
     const { protocolName, members, ...summary } = await this.groups.describe(principal, groupId);
     return {
       ...summary,

@@ -11,6 +11,7 @@ export interface TopicConfigSpec {
 }
 
 export const DURABILITY_CONFIG = 'weir.durability';
+export const DEAD_LETTERS_CONFIG = 'errors.deadletterqueue.group.enable';
 
 const NEVER = String(LONG_MAX);
 const WEEK_MS = '604800000';
@@ -35,6 +36,7 @@ const ROWS: Row[] = [
   ['compression.zstd.level', int(-131072, 22), '3', 'compression.zstd.level', STORED_AS_SENT],
   ['delete.retention.ms', long(0), '86400000', 'log.cleaner.delete.retention.ms',
     'How long a compacted topic keeps a tombstone after the records that it deletes are gone.'],
+  [DEAD_LETTERS_CONFIG, BOOLEAN, 'false', null, 'Whether a share group may be given this topic for its dead letters.'],
   ['file.delete.delay.ms', long(0), '60000', 'log.segment.delete.delay.ms', NO_SEGMENTS],
   ['flush.messages', long(1), NEVER, 'log.flush.interval.messages', ALWAYS_SYNCED],
   ['flush.ms', long(0), NEVER, 'log.flush.interval.ms', ALWAYS_SYNCED],

@@ -1,5 +1,6 @@
 /** Topics and their partitions: every operation that a gateway may call. */
 import type { TopicRow } from '#metadata/rows';
+import type { LogPosition } from '#metadata/types';
 import { assert, present } from '#runtime/assert';
 import { type WeirError, invalid } from '#runtime/errors';
 import { Tasks } from '#runtime/tasks';
@@ -33,6 +34,8 @@ export interface ClusterDescription {
   clusterId: string;
   controllerId: number;
   nodes: Node[];
+  /** How far this broker has read the metadata log. */
+  position: LogPosition;
 }
 
 export class Topics {
@@ -100,8 +103,8 @@ export class Topics {
   }
 
   describeCluster(_principal: Principal): ClusterDescription {
-    const { directory } = this.context;
-    return { clusterId: directory.clusterId, controllerId: directory.controllerId(), nodes: directory.nodes() };
+    const { directory, metadata } = this.context;
+    return { clusterId: directory.clusterId, controllerId: directory.controllerId(), nodes: directory.nodes(), position: metadata.position };
   }
 
   /** Every topic, by name. */

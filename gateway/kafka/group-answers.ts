@@ -1,8 +1,9 @@
 /** What the handlers of group requests share. */
-import type { EpochGroupType, Refusals } from '#broker/groups/types';
+import type { EpochGroupType, HeartbeatOutcome, Refusals } from '#broker/groups/types';
 import { asCoordinatorError } from '#broker/slots/slot';
 import type { Outgoing } from '#protocol/api';
 import type { DescribedGroup } from '#protocol/generated/consumer-group-describe';
+import type { ConsumerGroupHeartbeatResponse } from '#protocol/generated/consumer-group-heartbeat';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import { WeirError } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
@@ -62,6 +63,11 @@ export async function namesOf(
 ): Promise<Map<string, string>> {
   const found = await broker.topics.find(principal, topics.map(({ topicId }) => ({ id: topicId })));
   return new Map(found.flatMap((topic) => (topic instanceof WeirError ? [] : [[topic.id, topic.name]])));
+}
+
+export function heartbeatAnswer(outcome: HeartbeatOutcome & { intervalMs: number }): Outgoing<ConsumerGroupHeartbeatResponse> {
+  const { memberId, epoch, intervalMs, assignment } = outcome;
+  return { memberId, memberEpoch: epoch, heartbeatIntervalMs: intervalMs, assignment: assignment && { topicPartitions: assignment } };
 }
 
 /** Consumer and share groups are described alike. A share group's answer has fewer fields. */

@@ -1,6 +1,7 @@
 import type { Handler } from './handler.ts';
 import { alterConfigs } from './requests/alter-configs.ts';
 import { alterPartitionReassignments } from './requests/alter-partition-reassignments.ts';
+import { alterReplicaLogDirs } from './requests/alter-replica-log-dirs.ts';
 import { createPartitions } from './requests/create-partitions.ts';
 import { createTopics } from './requests/create-topics.ts';
 import { deleteRecords } from './requests/delete-records.ts';
@@ -8,6 +9,7 @@ import { deleteTopics } from './requests/delete-topics.ts';
 import { describeCluster } from './requests/describe-cluster.ts';
 import { describeConfigs } from './requests/describe-configs.ts';
 import { describeLogDirs } from './requests/describe-log-dirs.ts';
+import { describeQuorum } from './requests/describe-quorum.ts';
 import { describeTopicPartitions } from './requests/describe-topic-partitions.ts';
 import { electLeaders } from './requests/elect-leaders.ts';
 import { fetch } from './requests/fetch.ts';
@@ -19,6 +21,7 @@ import { listPartitionReassignments } from './requests/list-partition-reassignme
 import { metadata } from './requests/metadata.ts';
 import { offsetForLeaderEpoch } from './requests/offset-for-leader-epoch.ts';
 import { produce } from './requests/produce.ts';
+import { updateFeatures } from './requests/update-features.ts';
 
 export const topicRequests: readonly Handler[] = [
   alterConfigs,
@@ -41,4 +44,7 @@ export const topicRequests: readonly Handler[] = [
   metadata,
   offsetForLeaderEpoch,
   produce,
+  describeQuorum,
+  updateFeatures,
+  alterReplicaLogDirs,
 ];

@@ -32,6 +32,7 @@ import {
   TransactionalProducer,
 } from '../support/kafka-transactions.ts';
 import { APIS } from '../support/kafka-wire.ts';
+import { ACCEPT, shareGroup, ShareMember, sharePosition } from '../support/share-member.ts';
 import { connect, newMember, NODE, weirOnly, wire } from './broker.ts';
 
 const OK = { error: 'NONE' };
@@ -57,6 +58,27 @@ const memberRound = (api) => async (version) => {
     'UNKNOWN_MEMBER_ID',
   ]);
 };
+
+/** A member that has acquired a, b and c. */
+async function sharer(versions?) {
+  const member = await new ShareMember(wire, await shareGroup(wire), shared, versions).holding(1);
+  expect(await member.next()).toEqual(['a@1', 'b@1', 'c@1']);
+  return member;
+}
+
+const shareRound = (api) => async (version) => {
+  const member = await sharer({ [api]: version });
+  expect(await member.acknowledge([0, 1, ACCEPT])).toBe('NONE');
+  const position = () => sharePosition(wire, member.groupId, shared, member.versions.DescribeShareGroupOffsets);
+  await eventually(position).toMatchObject({ ...OK, startOffset: 2 });
+};
+
+async function idleShareGroup() {
+  const member = await sharer();
+  await member.closeSession();
+  await member.heartbeat({ memberEpoch: -1 });
+  return member.groupId;
+}
 
 async function retentionBytesOf({ name }, version?) {
   const resources = [{ resourceType: RESOURCE.topic, resourceName: name, configurationKeys: ['retention.bytes'] }];
@@ -175,6 +197,31 @@ const EXERCISES = {
       members: [{ memberId, assignment: { topicPartitions: [{ topicName: shared.name, partitions: [0] }] } }],
     });
   },
+  ShareGroupHeartbeat: shareRound('ShareGroupHeartbeat'),
+  ShareFetch: shareRound('ShareFetch'),
+  ShareAcknowledge: shareRound('ShareAcknowledge'),
+  DescribeShareGroupOffsets: shareRound('DescribeShareGroupOffsets'),
+  async ShareGroupDescribe(version) {
+    const { groupId, memberId } = await sharer();
+    expect((await wire.call('ShareGroupDescribe', { groupIds: [groupId] }, version)).groups).toMatchObject([
+      { ...OK, groupState: 'Stable', assignorName: 'simple', members: [{ memberId, subscribedTopicNames: [shared.name] }] },
+    ]);
+  },
+  async AlterShareGroupOffsets(version) {
+    const groupId = await idleShareGroup();
+    const topics = [{ topicName: shared.name, partitions: [{ partitionIndex: 0, startOffset: 1 }] }];
+    expect(await wire.call('AlterShareGroupOffsets', { groupId, topics }, version)).toMatchObject({
+      ...OK,
+      responses: [{ topicId: shared.topicId, partitions: [OK] }],
+    });
+    expect(await sharePosition(wire, groupId, shared)).toMatchObject({ startOffset: 1, lag: 2 });
+  },
+  async DeleteShareGroupOffsets(version) {
+    const groupId = await idleShareGroup();
+    const topics = [{ topicName: shared.name }];
+    expect(await wire.call('DeleteShareGroupOffsets', { groupId, topics }, version)).toMatchObject({ ...OK, responses: [OK] });
+    expect(await sharePosition(wire, groupId, shared)).toMatchObject({ startOffset: -1 });
+  },
   async OffsetCommit(version) {
     expect(await fetchOffset(wire, await groupWithOffset(version), shared)).toMatchObject({
       committedOffset: 2,
@@ -247,6 +294,23 @@ const EXERCISES = {
     expect(await wire.call('DescribeCluster', {}, version)).toMatchObject({
       ...OK,
       brokers: [{ brokerId: 1, port: NODE.port }],
+    });
+  },
+  async DescribeQuorum(version) {
+    const topics = [{ topicName: '__cluster_metadata', partitions: [{ partitionIndex: 0 }] }];
+    expect((await wire.call('DescribeQuorum', { topics }, version)).topics[0].partitions).toMatchObject([
+      { ...OK, leaderId: 1, currentVoters: [{ replicaId: 1 }], observers: [] },
+    ]);
+  },
+  async UpdateFeatures(version) {
+    const setTo = async (maxVersionLevel) =>
+      (await wire.call('UpdateFeatures', { featureUpdates: [{ feature: 'group.version', maxVersionLevel }] }, version)).error;
+    expect([await setTo(1), await setTo(9)]).toEqual(['NONE', 'INVALID_UPDATE_VERSION']);
+  },
+  async AlterReplicaLogDirs(version) {
+    const dirs = [{ path: '/no/such/folder', topics: [{ name: shared.name, partitions: [0] }] }];
+    expect(await wire.call('AlterReplicaLogDirs', { dirs }, version)).toMatchObject({
+      results: [{ partitions: [{ error: 'LOG_DIR_NOT_FOUND' }] }],
     });
   },
   async DescribeLogDirs(version) {

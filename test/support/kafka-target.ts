@@ -9,6 +9,8 @@ if (TARGET !== 'weir' && TARGET !== 'kafka') throw new Error(`WEIR_TEST_TARGET m
 const KAFKA_PROPERTIES = {
   'log.cleaner.backoff.ms': 200,
   'offsets.topic.num.partitions': 1,
+  'share.coordinator.state.topic.num.partitions': 1,
+  'group.share.min.record.lock.duration.ms': 1000,
   'group.initial.rebalance.delay.ms': 0,
 };
 

@@ -4,6 +4,7 @@ import { type NewRecord, buildBatch } from '#protocol/records';
 import { retriable } from '#runtime/errors';
 import { KiB } from '#runtime/sizes';
 import { abortable } from '#runtime/waiting';
+import { shareLetterForm } from '../../share/letters.ts';
 import { asRefusal } from '../../topics/outcome.ts';
 import { settingsOf } from '../../topics/topic-configs.ts';
 import { APPEND } from '../calls.ts';
@@ -73,6 +74,7 @@ export class Undertaker {
     if (!isCurrent()) return;
     const { router, context } = site.services;
     const origin = { subscription: row.name, topic: site.topic.name, partition: site.partition };
+    const form = shareLetterForm(context.metadata.view, origin);
     const written: number[] = [];
     const letters: NewRecord[] = [];
     for (const [index, record] of records.entries()) {
@@ -81,14 +83,15 @@ export class Undertaker {
       if (death && !record) machine.lose(offset);
       if (!death || !record) continue;
       written.push(offset);
-      letters.push(writeLetter(record, origin, death, context.runtime.clock.nowMs()));
+      const letter = writeLetter(record, origin, death, context.runtime.clock.nowMs());
+      letters.push(form?.restate(letter, offset, death) ?? letter);
     }
     if (letters.length === 0) return;
     const partition = letterPartitionOf(topic, site.partition);
     const shardId = topic.shardIds[partition]!;
     const batch = buildBatch({ records: letters });
     const offset = await router.ask(shardId, APPEND, { topicId: topic.id, partition, batch }, signal);
-    if (isCurrent()) machine.buried(written, { shardId, offset });
+    if (isCurrent()) machine.buried(written, form?.hasRecord === false ? undefined : { shardId, offset });
   }
 
   /** Makes the topic again if it has been deleted. */

@@ -2,7 +2,7 @@
 import { describeLogDirsApi } from '#protocol/generated/describe-log-dirs';
 import { defineHandler } from '../handler.ts';
 
-const LOG_DIR = '/bucket';
+export const LOG_DIR = '/bucket';
 
 export const describeLogDirs = defineHandler({
   api: describeLogDirsApi,

@@ -1,0 +1,88 @@
+/** Leases a partition's records to a share session, and packs them as Kafka's clients read them. */
+import { attributesOf, baseOffsetOf, endOffsetOf, leaderEpochOf, LOG_APPEND_TIME, recordCountOf } from '#protocol/batch-header';
+import { buildBatch } from '#protocol/records';
+import { present } from '#runtime/assert';
+import type { Order, PartitionQueue } from '../queues/owner/partition-queue.ts';
+import type { Delivery } from '../queues/types.ts';
+import type { ShareSession } from './sessions.ts';
+import type { Acquired, Appetite } from './types.ts';
+
+/** What is left of a request's limits. */
+export interface Room {
+  records: number;
+  bytes: number;
+  isEmpty: boolean;
+}
+
+/** Uses up `room`. Undefined if there is nothing now. Nothing may be shown before the queue's next commit. */
+export function acquire(
+  session: ShareSession,
+  queue: PartitionQueue,
+  { room, mode }: { room: Room; mode: Appetite['mode'] },
+): { deliveries: Delivery[]; acquired: Acquired } | undefined {
+  const takesSuspect = session.takesSuspect;
+  // A suspect goes out alone, so it waits for a request that starts with its partition.
+  const order: Order = { ...room, leaseMs: undefined, takesSuspect: takesSuspect && room.isEmpty, deliveries: [] };
+  const suspect = queue.take(order);
+  const { deliveries } = order;
+  if (deliveries.length === 0) return undefined;
+  if (!suspect && order.records === 0 && mode === 'whole-batches') finishBatch(queue, order);
+  session.locksIn(queue).add(deliveries);
+  if (suspect) session.noteSuspect(queue, suspect.offset);
+  Object.assign(room, { records: suspect ? 0 : order.records, bytes: order.bytes, isEmpty: false });
+  deliveries.sort((a, b) => a.offset - b.offset);
+  return { deliveries, acquired: { batches: pack(queue, deliveries), ranges: rangesOf(deliveries) } };
+}
+
+/** Takes the rest of the last record's batch, as far as that is next in line anyway. */
+function finishBatch(queue: PartitionQueue, order: Order): void {
+  const { offset } = order.deliveries.at(-1)!;
+  const next = queue.machine.nextReady(endOffsetOf(batchOf(queue, offset)) - offset - 1);
+  const gapAt = next.findIndex((each, index) => each !== offset + 1 + index);
+  Object.assign(order, { records: gapAt < 0 ? next.length : gapAt, takesSuspect: false });
+  if (order.records > 0) queue.take(order);
+  order.records = 0;
+}
+
+function batchOf(queue: PartitionQueue, offset: number): Buffer {
+  return present(queue.batchOf(offset), 'the batch of a record that was just taken');
+}
+
+/**
+ * A stored batch goes out as it is if at least half of it is wanted. Otherwise its wanted records are packed anew, so
+ * that scattered retries cost their own bytes and not their batches'.
+ */
+function pack(queue: PartitionQueue, deliveries: readonly Delivery[]): Buffer[] {
+  const { carried } = queue.ledger.backlog;
+  const batches: Buffer[] = [];
+  for (let start = 0, end = 0; start < deliveries.length; start = end) {
+    const stored = batchOf(queue, deliveries[start]!.offset);
+    const endOffset = endOffsetOf(stored);
+    let wantedBytes = 0;
+    let isAsStored = baseOffsetOf(stored) > (deliveries[start - 1]?.offset ?? -1);
+    for (; end < deliveries.length && deliveries[end]!.offset < endOffset; end++) {
+      const { offset, key, value } = deliveries[end]!;
+      wantedBytes += (key?.length ?? 0) + (value?.length ?? 0);
+      // The log may have lost a record that the queue carries.
+      isAsStored &&= carried.size === 0 || !carried.has(offset);
+    }
+    if (isAsStored && (end - start === recordCountOf(stored) || 2 * wantedBytes >= stored.length)) {
+      batches.push(stored);
+    } else {
+      const records = deliveries.slice(start, end);
+      const attributes = attributesOf(stored) & LOG_APPEND_TIME;
+      batches.push(buildBatch({ baseOffset: records[0]!.offset, records, attributes, leaderEpoch: leaderEpochOf(stored) }));
+    }
+  }
+  return batches;
+}
+
+function rangesOf(deliveries: readonly Delivery[]): Acquired['ranges'] {
+  const ranges: Acquired['ranges'] = [];
+  let last: Acquired['ranges'][number] | undefined;
+  for (const { offset, attempt } of deliveries) {
+    if (last?.lastOffset === offset - 1 && last.deliveryCount === attempt) last.lastOffset = offset;
+    else ranges.push((last = { firstOffset: offset, lastOffset: offset, deliveryCount: attempt }));
+  }
+  return ranges;
+}
