@@ -4,7 +4,8 @@ import { BOOLEAN, int, oneOf, RATIO, type ValueRule } from '../topics/config-val
 import { MAX_SESSION_TIMEOUT_MS, MIN_SESSION_TIMEOUT_MS } from './limits.ts';
 
 const HOUR_MS = 3_600_000;
-const ISO_DURATION = /^by_duration:P(?=.*\d)(?:(\d{1,6})D)?(?:T(?=\d)(?:(\d{1,9})H)?(?:(\d{1,9})M)?(?:(\d{1,12}(?:\.\d{1,9})?)S)?)?$/i;
+const ISO_DURATION =
+  /^by_duration:P(?=.*\d)(?:(\d{1,6})D)?(?:T(?=\d)(?:(\d{1,9})H)?(?:(\d{1,9})M)?(?:(\d{1,12}(?:\.\d{1,9})?)S)?)?$/i;
 
 /** How far back `by_duration:PnDTnHnMn.nS` reaches. Undefined for any other text. */
 export function resetDurationMs(text: string): number | undefined {

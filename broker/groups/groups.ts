@@ -276,7 +276,11 @@ export class Groups {
     return timingOf(configsOf(this.context.metadata.view, groupId), type);
   }
 
-  private findPartition({ topic, topicId: meantId, partition }: TopicPartition): { key: OffsetKey; shard: ShardRow } | undefined {
+  private findPartition({
+    topic,
+    topicId: meantId,
+    partition,
+  }: TopicPartition): { key: OffsetKey; shard: ShardRow } | undefined {
     const topicId = this.context.metadata.view.topicByName(topic)?.id;
     if (topicId === undefined || topicId !== (meantId ?? topicId)) return undefined;
     const shard = this.shardOf({ topicId, partition });

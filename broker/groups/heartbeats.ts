@@ -28,7 +28,13 @@ export function routineHeartbeat(
   group.renewSession(member, call);
   const isSettled = group.isCurrent(call.topics) && hasReachedTarget(member, group.header.targetEpoch);
   if (!isSettled || isFull(request) || updated(member, request) !== member) return undefined;
-  return { memberId: member.memberId, epoch: member.epoch, assignment: null, topicNames: member.topicNames, isWaiting: false };
+  return {
+    memberId: member.memberId,
+    epoch: member.epoch,
+    assignment: null,
+    topicNames: member.topicNames,
+    isWaiting: false,
+  };
 }
 
 /** If it throws, nothing has changed. */

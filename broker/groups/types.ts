@@ -2,7 +2,8 @@ import type { WeirError } from '#runtime/errors';
 import type { TopicPartitions } from './assignment.ts';
 
 /** Kafka's names, which clients are shown. */
-export type GroupState = 'Empty' | 'PreparingRebalance' | 'CompletingRebalance' | 'Assigning' | 'Reconciling' | 'Stable';
+export type GroupState =
+  'Empty' | 'PreparingRebalance' | 'CompletingRebalance' | 'Assigning' | 'Reconciling' | 'Stable';
 
 /** The groups whose coordinator assigns the partitions. */
 export type EpochGroupType = 'consumer' | 'share';

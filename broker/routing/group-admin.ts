@@ -122,7 +122,9 @@ export class GroupAdmin {
     if (type !== 'classic') {
       const { state, protocolType, assignor, members } = await this.groups.describeEpochs(principal, groupId, type);
       const described = members.map(({ memberId, instanceId, clientId, clientHost, assignment }) => {
-        const partitions = assignment.flatMap((each) => each.partitions.map((partition) => ({ topic: each.topicName, partition })));
+        const partitions = assignment.flatMap((each) =>
+          each.partitions.map((partition) => ({ topic: each.topicName, partition })),
+        );
         return { memberId, instanceId, clientId, clientHost, partitions };
       });
       return { groupId, type, state, protocolType, assignor, members: described };

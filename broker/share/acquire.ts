@@ -1,5 +1,12 @@
 /** Leases a partition's records to a share session, and packs them as Kafka's clients read them. */
-import { attributesOf, baseOffsetOf, endOffsetOf, leaderEpochOf, LOG_APPEND_TIME, recordCountOf } from '#protocol/batch-header';
+import {
+  attributesOf,
+  baseOffsetOf,
+  endOffsetOf,
+  leaderEpochOf,
+  LOG_APPEND_TIME,
+  recordCountOf,
+} from '#protocol/batch-header';
 import { buildBatch } from '#protocol/records';
 import { present } from '#runtime/assert';
 import type { Order, PartitionQueue } from '../queues/owner/partition-queue.ts';
@@ -71,7 +78,9 @@ function pack(queue: PartitionQueue, deliveries: readonly Delivery[]): Buffer[] 
     } else {
       const records = deliveries.slice(start, end);
       const attributes = attributesOf(stored) & LOG_APPEND_TIME;
-      batches.push(buildBatch({ baseOffset: records[0]!.offset, records, attributes, leaderEpoch: leaderEpochOf(stored) }));
+      batches.push(
+        buildBatch({ baseOffset: records[0]!.offset, records, attributes, leaderEpoch: leaderEpochOf(stored) }),
+      );
     }
   }
   return batches;

@@ -20,7 +20,14 @@ import { acquire } from './acquire.ts';
 import { flawOf } from './locks.ts';
 import { CLOSING_EPOCH, OPENING_EPOCH, ShareSessions, type ShareSession } from './sessions.ts';
 import type { ShareSubscriptions } from './subscriptions.ts';
-import type { Appetite, PartitionResult, ShareAcknowledgeRequest, ShareFetchRequest, SharePartition, ShareResult } from './types.ts';
+import type {
+  Appetite,
+  PartitionResult,
+  ShareAcknowledgeRequest,
+  ShareFetchRequest,
+  SharePartition,
+  ShareResult,
+} from './types.ts';
 
 /** Past its own wait, a fetch waits this long for records that are being read already. */
 const BUSY_GRACE_MS = 2000;
@@ -36,8 +43,11 @@ interface Part extends PartitionResult {
 
 /** The errors on which share consumers look for the leader again, or wait. Any other would end their `poll`. */
 function asFetchFailure({ kind, code, message }: WeirError): WeirError {
-  const isKnown = code === 'NOT_LEADER_OR_FOLLOWER' || code === 'UNKNOWN_TOPIC_ID' || code === 'UNKNOWN_TOPIC_OR_PARTITION';
-  return new WeirError(kind === 'corrupt' ? kind : 'retriable', message, { code: isKnown ? code : 'KAFKA_STORAGE_ERROR' });
+  const isKnown =
+    code === 'NOT_LEADER_OR_FOLLOWER' || code === 'UNKNOWN_TOPIC_ID' || code === 'UNKNOWN_TOPIC_OR_PARTITION';
+  return new WeirError(kind === 'corrupt' ? kind : 'retriable', message, {
+    code: isKnown ? code : 'KAFKA_STORAGE_ERROR',
+  });
 }
 
 export class Delivering {
@@ -51,7 +61,8 @@ export class Delivering {
   ) {}
 
   async acknowledge(request: ShareAcknowledgeRequest): Promise<ShareResult> {
-    if (request.epoch === OPENING_EPOCH) throw invalid('INVALID_SHARE_SESSION_EPOCH', 'only a fetch opens a share session');
+    if (request.epoch === OPENING_EPOCH)
+      throw invalid('INVALID_SHARE_SESSION_EPOCH', 'only a fetch opens a share session');
     const session = this.enter(request);
     const parts = await this.open(request, []);
     const settled = this.settle(session, request, parts);
@@ -91,7 +102,10 @@ export class Delivering {
   private enter(request: ShareAcknowledgeRequest): ShareSession {
     for (const id of [request.groupId, request.memberId]) {
       if (id !== '' && Buffer.byteLength(id) <= MAX_ID_BYTES) continue;
-      throw invalid('INVALID_REQUEST', `a share session needs a group id and a member id of 1 to ${MAX_ID_BYTES} bytes`);
+      throw invalid(
+        'INVALID_REQUEST',
+        `a share session needs a group id and a member id of 1 to ${MAX_ID_BYTES} bytes`,
+      );
     }
     return this.sessions.enter(request);
   }
@@ -99,7 +113,8 @@ export class Delivering {
   private async open(request: ShareAcknowledgeRequest, others: Iterable<SharePartition>): Promise<Map<string, Part>> {
     const wanted = new Map<string, SharePartition & { isNamed: boolean }>();
     for (const each of others) wanted.set(keyOf(each.topicId, each.partition), { ...each, isNamed: false });
-    for (const { topicId, partition } of request.partitions) wanted.set(keyOf(topicId, partition), { topicId, partition, isNamed: true });
+    for (const { topicId, partition } of request.partitions)
+      wanted.set(keyOf(topicId, partition), { topicId, partition, isNamed: true });
     const opening = Array.from(wanted, async ([key, part]): Promise<[string, Part]> => {
       return [key, { ...part, queue: await this.queueOf(request.groupId, part).catch(asRefusal) }];
     });
@@ -141,7 +156,8 @@ export class Delivering {
       const acknowledge = (): undefined => {
         if (queue instanceof WeirError) throw queue;
         if (queue.closed) throw notLeader();
-        if (!mayRenew && flawOf(batches, 'unannounced')) throw invalid('INVALID_RECORD_STATE', 'the group does not allow renewals');
+        if (!mayRenew && flawOf(batches, 'unannounced'))
+          throw invalid('INVALID_RECORD_STATE', 'the group does not allow renewals');
         session.locksIn(queue).acknowledge(batches);
       };
       part.refusal ??= flawOf(batches, request.renews ? 'allowed' : 'unannounced') ?? attempt(acknowledge);
@@ -158,8 +174,16 @@ export class Delivering {
   }
 
   /** Leases what is ready now. Each commit puts its records, or why they cannot be shown, into its part. */
-  private take(session: ShareSession, parts: readonly Part[], { maxRecords, maxBytes, mode }: Appetite): Promise<void>[] {
-    const room = { records: Math.min(maxRecords, MAX_RECEIVE_RECORDS), bytes: Math.min(maxBytes, MAX_RECEIVE_BYTES), isEmpty: true };
+  private take(
+    session: ShareSession,
+    parts: readonly Part[],
+    { maxRecords, maxBytes, mode }: Appetite,
+  ): Promise<void>[] {
+    const room = {
+      records: Math.min(maxRecords, MAX_RECEIVE_RECORDS),
+      bytes: Math.min(maxBytes, MAX_RECEIVE_BYTES),
+      isEmpty: true,
+    };
     const commits: Promise<void>[] = [];
     for (const part of session.isClosed ? [] : parts) {
       const { queue } = part;
@@ -176,7 +200,11 @@ export class Delivering {
     return commits;
   }
 
-  private async takeInTime(session: ShareSession, parts: readonly Part[], request: ShareFetchRequest): Promise<Promise<void>[]> {
+  private async takeInTime(
+    session: ShareSession,
+    parts: readonly Part[],
+    request: ShareFetchRequest,
+  ): Promise<Promise<void>[]> {
     if (request.maxRecords <= 0) return [];
     const { clock } = this.front.context.runtime;
     const queues = parts.flatMap(({ queue }) => (queue instanceof WeirError ? [] : queue));

@@ -11,7 +11,10 @@ const ACTIONS: readonly Verdict['action'][] = ['ack', 'ack', 'nack', 'reject', '
 const PRUNE_SLACK = 4096;
 
 /** Why these acknowledgements are malformed, if they are. */
-export function flawOf(batches: readonly AcknowledgementBatch[], renewal: 'allowed' | 'unannounced'): WeirError | undefined {
+export function flawOf(
+  batches: readonly AcknowledgementBatch[],
+  renewal: 'allowed' | 'unannounced',
+): WeirError | undefined {
   let previousOffset = -1;
   for (const { firstOffset, lastOffset, acknowledgeTypes: types } of batches) {
     if (firstOffset <= previousOffset || lastOffset < firstOffset) {
@@ -21,7 +24,10 @@ export function flawOf(batches: readonly AcknowledgementBatch[], renewal: 'allow
       return invalid('INVALID_REQUEST', 'a range has one type of acknowledgement, or one for each offset');
     }
     if (types.some((type) => !ACTIONS[type] || (type === ACKNOWLEDGE.renew && renewal === 'unannounced'))) {
-      return invalid('INVALID_REQUEST', 'a type of acknowledgement is unknown, or renews in a request that does not say so');
+      return invalid(
+        'INVALID_REQUEST',
+        'a type of acknowledgement is unknown, or renews in a request that does not say so',
+      );
     }
     previousOffset = lastOffset;
   }

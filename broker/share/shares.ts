@@ -17,7 +17,13 @@ import { asRefusal, quoted, type Outcome } from '../topics/outcome.ts';
 import { Delivering } from './delivering.ts';
 import { subscriptionName } from './naming.ts';
 import { ShareSubscriptions } from './subscriptions.ts';
-import type { ShareAcknowledgeRequest, ShareFetchRequest, SharePosition, ShareResult, TopicPositions } from './types.ts';
+import type {
+  ShareAcknowledgeRequest,
+  ShareFetchRequest,
+  SharePosition,
+  ShareResult,
+  TopicPositions,
+} from './types.ts';
 
 /** Clients give up after 30 s. */
 const CALL = { timeoutMs: 15_000 };
@@ -36,7 +42,8 @@ export class Shares {
     const subscriptions = (this.subscriptions = new ShareSubscriptions(front, queues.admin));
     this.delivering = new Delivering(front, queues.owner, subscriptions);
     groups.configs.follow((draft, view, change) => subscriptions.follow(draft, view, change));
-    groups.beforeDeletingShareGroup = (groupId) => this.within((signal) => subscriptions.delete(groupId, () => true, signal));
+    groups.beforeDeletingShareGroup = (groupId) =>
+      this.within((signal) => subscriptions.delete(groupId, () => true, signal));
     front.context.runtime.metrics.gauge(
       { name: 'weir_share_sessions', help: 'Share sessions that are open at this broker.' },
       () => this.delivering.sessions.size,
@@ -123,7 +130,9 @@ export class Shares {
   async forget(principal: Principal, groupId: string, names: readonly string[]): Promise<Outcome<string>[]> {
     await this.groups.requireIdleShareGroup(principal, groupId, 'refuse');
     const meant = new Set(names);
-    const topicIds = await this.within((signal) => this.subscriptions.delete(groupId, ({ name }) => meant.has(name), signal));
+    const topicIds = await this.within((signal) =>
+      this.subscriptions.delete(groupId, ({ name }) => meant.has(name), signal),
+    );
     const nothingThere = (name: string): WeirError =>
       invalid('UNKNOWN_TOPIC_OR_PARTITION', `The group has no offsets in a topic ${quoted(name)}`);
     return names.map((name) => topicIds.find((id) => id === this.topicNamed(name)?.id) ?? nothingThere(name));

@@ -74,7 +74,10 @@ export class ShareSubscriptions {
     const { catalog, context } = this.front;
     const decide = (draft: Draft): string[] => {
       const rows = this.all(groupId).filter((row) => isMeant(catalog.topicOf(row)));
-      draft.delete('subscriptions', rows.map(({ id }) => id));
+      draft.delete(
+        'subscriptions',
+        rows.map(({ id }) => id),
+      );
       return rows.map(({ topicId }) => topicId);
     };
     return context.metadata.change(decide, { signal });
@@ -85,9 +88,15 @@ export class ShareSubscriptions {
     const letters = view.topicByName(configValue(configs, DEAD_LETTER_TOPIC));
     const isNew = letters?.name !== configsOf(view, groupId)[DEAD_LETTER_TOPIC];
     if (letters && isNew && letters.configs[DEAD_LETTERS_CONFIG] !== 'true') {
-      throw invalid('INVALID_CONFIG', `The topic ${letters.name} takes dead letters only with ${DEAD_LETTERS_CONFIG}=true`);
+      throw invalid(
+        'INVALID_CONFIG',
+        `The topic ${letters.name} takes dead letters only with ${DEAD_LETTERS_CONFIG}=true`,
+      );
     }
-    const changes = this.all(groupId).map((row) => ({ row, settings: settingsFor(configs, this.front.catalog.topicOf(row)) }));
+    const changes = this.all(groupId).map((row) => ({
+      row,
+      settings: settingsFor(configs, this.front.catalog.topicOf(row)),
+    }));
     if (changes.some(({ row, settings }) => row.settings.mode !== settings.mode)) {
       throw invalid('INVALID_CONFIG', 'weir.order cannot change once the group has offsets; delete them first');
     }

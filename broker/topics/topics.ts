@@ -104,7 +104,12 @@ export class Topics {
 
   describeCluster(_principal: Principal): ClusterDescription {
     const { directory, metadata } = this.context;
-    return { clusterId: directory.clusterId, controllerId: directory.controllerId(), nodes: directory.nodes(), position: metadata.position };
+    return {
+      clusterId: directory.clusterId,
+      controllerId: directory.controllerId(),
+      nodes: directory.nodes(),
+      position: metadata.position,
+    };
   }
 
   /** Every topic, by name. */

@@ -61,13 +61,23 @@ export async function namesOf(
   topics: readonly { topicId: string }[],
   { broker, principal }: RequestContext,
 ): Promise<Map<string, string>> {
-  const found = await broker.topics.find(principal, topics.map(({ topicId }) => ({ id: topicId })));
+  const found = await broker.topics.find(
+    principal,
+    topics.map(({ topicId }) => ({ id: topicId })),
+  );
   return new Map(found.flatMap((topic) => (topic instanceof WeirError ? [] : [[topic.id, topic.name]])));
 }
 
-export function heartbeatAnswer(outcome: HeartbeatOutcome & { intervalMs: number }): Outgoing<ConsumerGroupHeartbeatResponse> {
+export function heartbeatAnswer(
+  outcome: HeartbeatOutcome & { intervalMs: number },
+): Outgoing<ConsumerGroupHeartbeatResponse> {
   const { memberId, epoch, intervalMs, assignment } = outcome;
-  return { memberId, memberEpoch: epoch, heartbeatIntervalMs: intervalMs, assignment: assignment && { topicPartitions: assignment } };
+  return {
+    memberId,
+    memberEpoch: epoch,
+    heartbeatIntervalMs: intervalMs,
+    assignment: assignment && { topicPartitions: assignment },
+  };
 }
 
 /** Consumer and share groups are described alike. A share group's answer has fewer fields. */

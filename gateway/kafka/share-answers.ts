@@ -9,11 +9,17 @@ const NO_LEADER = { leaderId: -1, leaderEpoch: -1 };
 
 export interface ShareAnswer<Fields> {
   acquisitionLockTimeoutMs: number;
-  responses: { topicId: string; partitions: (Fields & { partitionIndex: number; currentLeader: typeof NO_LEADER })[] }[];
+  responses: {
+    topicId: string;
+    partitions: (Fields & { partitionIndex: number; currentLeader: typeof NO_LEADER })[];
+  }[];
   nodeEndpoints: BrokerAddress[] | undefined;
 }
 
-export function acknowledgementsOf(request: wire.ShareAcknowledgeRequest, { signal }: RequestContext): ShareAcknowledgeRequest {
+export function acknowledgementsOf(
+  request: wire.ShareAcknowledgeRequest,
+  { signal }: RequestContext,
+): ShareAcknowledgeRequest {
   return {
     groupId: request.groupId ?? '',
     memberId: request.memberId ?? '',

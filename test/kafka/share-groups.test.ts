@@ -3,9 +3,26 @@ import { describe, expect, test } from 'vitest';
 import { buildBatch, readRecords } from '#protocol/records';
 import { configureGroup, EpochMember } from '../support/epoch-member.ts';
 import { commit } from '../support/kafka-groups.ts';
-import { batchesIn, createTopic, eventually, fetchPartition, produce, produceValues, retry } from '../support/kafka-requests.ts';
+import {
+  batchesIn,
+  createTopic,
+  eventually,
+  fetchPartition,
+  produce,
+  produceValues,
+  retry,
+} from '../support/kafka-requests.ts';
 import { uniqueName } from '../support/kafka-target.ts';
-import { ACCEPT, RECORD_LIMIT, REJECT, RELEASE, RENEW, shareGroup, ShareMember, sharePosition } from '../support/share-member.ts';
+import {
+  ACCEPT,
+  RECORD_LIMIT,
+  REJECT,
+  RELEASE,
+  RENEW,
+  shareGroup,
+  ShareMember,
+  sharePosition,
+} from '../support/share-member.ts';
 import { connect, MISSING_TOPIC, newMember, weirOnly, wire } from './broker.ts';
 
 const SHORT_LOCK = { 'share.record.lock.duration.ms': 1000 };
@@ -39,12 +56,20 @@ describe('delivery', () => {
     expect(await member.acknowledge([0, 2, ACCEPT, RELEASE, REJECT])).toBe('NONE');
     await eventually(position).toMatchObject({ startOffset: 1, lag: 2 });
     expect(await other.next()).toEqual(['b@2']);
-    expect(await other.fetch({}, [[1, 1, ACCEPT], [3, 3, ACCEPT]])).toMatchObject({ acknowledgeErrorCode: 0, got: [] });
+    expect(
+      await other.fetch({}, [
+        [1, 1, ACCEPT],
+        [3, 3, ACCEPT],
+      ]),
+    ).toMatchObject({ acknowledgeErrorCode: 0, got: [] });
     await eventually(position).toMatchObject({ startOffset: 4, lag: 0 });
   });
 
   test('a fetch goes on to the end of a batch, unless it asks for the record limit', async () => {
-    const { member } = await queueOf([['a', 'b', 'c'], ['d', 'e', 'f']]);
+    const { member } = await queueOf([
+      ['a', 'b', 'c'],
+      ['d', 'e', 'f'],
+    ]);
     expect(await member.next({ maxRecords: 2 })).toEqual(['a@1', 'b@1', 'c@1']);
     expect(await member.next({ maxRecords: 2, ...RECORD_LIMIT })).toEqual(['d@1', 'e@1']);
     expect(await member.next({ maxRecords: 2, ...RECORD_LIMIT })).toEqual(['f@1']);
@@ -81,7 +106,10 @@ describe('delivery', () => {
     await member.next();
     expect(await member.acknowledge([0, 0, RENEW])).toBe('NONE');
     const renewal = { isRenewAck: true, maxRecords: 0, maxBytes: 0, minBytes: 0 };
-    expect(await member.fetch(renewal, [[0, 0, RENEW]])).toMatchObject({ acknowledgeErrorCode: 0, acquisitionLockTimeoutMs: 30_000 });
+    expect(await member.fetch(renewal, [[0, 0, RENEW]])).toMatchObject({
+      acknowledgeErrorCode: 0,
+      acquisitionLockTimeoutMs: 30_000,
+    });
     await configureGroup(wire, groupId, { 'share.renew.acknowledge.enable': false });
     await eventually(() => member.acknowledge([0, 0, RENEW])).toBe('INVALID_RECORD_STATE');
     expect(await member.acknowledge([0, 0, ACCEPT])).toBe('NONE');
@@ -99,7 +127,14 @@ describe('delivery', () => {
 
   test.each([
     ['a record that another member holds', [[0, 1, ACCEPT]], 'INVALID_RECORD_STATE'],
-    ['ranges that overlap', [[0, 1, ACCEPT], [0, 0, ACCEPT]], 'INVALID_REQUEST'],
+    [
+      'ranges that overlap',
+      [
+        [0, 1, ACCEPT],
+        [0, 0, ACCEPT],
+      ],
+      'INVALID_REQUEST',
+    ],
     ['too many types', [[0, 0, ACCEPT, ACCEPT]], 'INVALID_REQUEST'],
     ['an unknown type', [[0, 0, 9]], 'INVALID_REQUEST'],
   ])('acknowledging %s changes nothing', async (_, acknowledgements, error) => {
@@ -146,7 +181,9 @@ describe('giving up', () => {
   weirOnly('a topic that has not allowed it is refused as the dead-letter topic', async () => {
     const closed = await createTopic(wire, { name: uniqueName('dlq.test') });
     for (const name of [closed.name, 'payments']) {
-      expect(await configureGroup(wire, uniqueName(), { 'errors.deadletterqueue.topic.name': name })).toBe('INVALID_CONFIG');
+      expect(await configureGroup(wire, uniqueName(), { 'errors.deadletterqueue.topic.name': name })).toBe(
+        'INVALID_CONFIG',
+      );
     }
   });
 });
@@ -160,7 +197,11 @@ describe('the group', () => {
     await retry(async () => {
       for (const member of members) await member.heartbeat();
       const covered = (topic) => [...new Set(members.flatMap((member) => member.partitionsOf(topic)))].sort();
-      expect([covered(wide), covered(narrow), members.every(({ count }) => count >= 2)]).toEqual([[0, 1, 2, 3], [0], true]);
+      expect([covered(wide), covered(narrow), members.every(({ count }) => count >= 2)]).toEqual([
+        [0, 1, 2, 3],
+        [0],
+        true,
+      ]);
     });
   });
 
@@ -230,7 +271,11 @@ describe('what Apache Kafka lacks:', () => {
       ['soon', null, { 'weir-deliver-at': dueMs }],
     );
     const one = { maxRecords: 1, ...RECORD_LIMIT };
-    expect([await member.next(one), await member.next(one), await member.next()]).toEqual([['urgent@1'], ['plain@1'], ['soon@1']]);
+    expect([await member.next(one), await member.next(one), await member.next()]).toEqual([
+      ['urgent@1'],
+      ['plain@1'],
+      ['soon@1'],
+    ]);
     expect(Date.now()).toBeGreaterThanOrEqual(dueMs);
   });
 
@@ -238,7 +283,14 @@ describe('what Apache Kafka lacks:', () => {
     const { member, topic, groupId } = await queueOf([], { 'weir.order': 'key', 'weir.backoff.ms': 3_600_000 });
     await publish(topic, ['a1', 'a'], ['a2', 'a'], ['b1', 'b'], ['b2', 'b']);
     expect(await member.next()).toEqual(['a1@1', 'b1@1']);
-    expect((await member.fetch({}, [[0, 0, RELEASE], [2, 2, ACCEPT]])).got).toEqual(['b2@1']);
+    expect(
+      (
+        await member.fetch({}, [
+          [0, 0, RELEASE],
+          [2, 2, ACCEPT],
+        ])
+      ).got,
+    ).toEqual(['b2@1']);
     expect(await configureGroup(wire, groupId, { 'weir.order': 'none' })).toBe('INVALID_CONFIG');
     expect(await configureGroup(wire, groupId, { 'weir.backoff.ms': 0 })).toBe('NONE');
     expect((await member.fetch({}, [[3, 3, RELEASE]])).got).toEqual(['b2@2']);
@@ -255,7 +307,9 @@ describe('what Apache Kafka lacks:', () => {
         consumer = await another();
       } else if (got.length > 0) {
         done.push(...got.map((each) => each[0]));
-        await consumer.acknowledge(...acquiredRecords.map(({ firstOffset, lastOffset }) => [firstOffset, lastOffset, ACCEPT]));
+        await consumer.acknowledge(
+          ...acquiredRecords.map(({ firstOffset, lastOffset }) => [firstOffset, lastOffset, ACCEPT]),
+        );
       }
       expect(await position()).toMatchObject({ lag: 0 });
     });

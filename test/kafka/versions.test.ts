@@ -189,7 +189,9 @@ const EXERCISES = {
     expect((await member.holding(1)).partitionsOf(shared)).toEqual([0]);
   },
   async ConsumerGroupDescribe(version) {
-    const { groupId, memberId } = await new EpochMember(wire, uniqueName(), { subscribedTopicNames: [shared.name] }).holding(1);
+    const { groupId, memberId } = await new EpochMember(wire, uniqueName(), {
+      subscribedTopicNames: [shared.name],
+    }).holding(1);
     expect(await describeConsumers(wire, groupId, version)).toMatchObject({
       ...OK,
       groupState: 'Stable',
@@ -204,7 +206,12 @@ const EXERCISES = {
   async ShareGroupDescribe(version) {
     const { groupId, memberId } = await sharer();
     expect((await wire.call('ShareGroupDescribe', { groupIds: [groupId] }, version)).groups).toMatchObject([
-      { ...OK, groupState: 'Stable', assignorName: 'simple', members: [{ memberId, subscribedTopicNames: [shared.name] }] },
+      {
+        ...OK,
+        groupState: 'Stable',
+        assignorName: 'simple',
+        members: [{ memberId, subscribedTopicNames: [shared.name] }],
+      },
     ]);
   },
   async AlterShareGroupOffsets(version) {
@@ -219,7 +226,10 @@ const EXERCISES = {
   async DeleteShareGroupOffsets(version) {
     const groupId = await idleShareGroup();
     const topics = [{ topicName: shared.name }];
-    expect(await wire.call('DeleteShareGroupOffsets', { groupId, topics }, version)).toMatchObject({ ...OK, responses: [OK] });
+    expect(await wire.call('DeleteShareGroupOffsets', { groupId, topics }, version)).toMatchObject({
+      ...OK,
+      responses: [OK],
+    });
     expect(await sharePosition(wire, groupId, shared)).toMatchObject({ startOffset: -1 });
   },
   async OffsetCommit(version) {
@@ -285,8 +295,15 @@ const EXERCISES = {
     expect(await retentionBytesOf(shared, version)).toBe('1000000');
   },
   async ListConfigResources(version) {
-    const { error, configResources } = await wire.call('ListConfigResources', { resourceTypes: [RESOURCE.topic] }, version);
-    expect([error, configResources.some(({ resourceName }) => resourceName === shared.name)]).toEqual(['NONE', version > 0]);
+    const { error, configResources } = await wire.call(
+      'ListConfigResources',
+      { resourceTypes: [RESOURCE.topic] },
+      version,
+    );
+    expect([error, configResources.some(({ resourceName }) => resourceName === shared.name)]).toEqual([
+      'NONE',
+      version > 0,
+    ]);
   },
   AlterConfigs: alterRound('AlterConfigs'),
   IncrementalAlterConfigs: alterRound('IncrementalAlterConfigs'),
@@ -304,7 +321,8 @@ const EXERCISES = {
   },
   async UpdateFeatures(version) {
     const setTo = async (maxVersionLevel) =>
-      (await wire.call('UpdateFeatures', { featureUpdates: [{ feature: 'group.version', maxVersionLevel }] }, version)).error;
+      (await wire.call('UpdateFeatures', { featureUpdates: [{ feature: 'group.version', maxVersionLevel }] }, version))
+        .error;
     expect([await setTo(1), await setTo(9)]).toEqual(['NONE', 'INVALID_UPDATE_VERSION']);
   },
   async AlterReplicaLogDirs(version) {

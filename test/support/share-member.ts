@@ -26,7 +26,12 @@ export class ShareMember extends EpochMember {
   protected api = 'ShareGroupHeartbeat';
   sessionEpoch = 0;
 
-  constructor(wire, groupId: string, readonly topic, readonly versions = {}) {
+  constructor(
+    wire,
+    groupId: string,
+    readonly topic,
+    readonly versions = {},
+  ) {
     super(wire, groupId, { subscribedTopicNames: [topic.name] });
   }
 
@@ -36,7 +41,9 @@ export class ShareMember extends EpochMember {
     const answer = await this.exchange('ShareFetch', acknowledgements, { ...limits, ...fields });
     const records = batchesIn(answer.records ?? Buffer.alloc(0)).flatMap((batch) => readRecords(batch));
     const got = records.flatMap(({ offset, value }) => {
-      const range = answer.acquiredRecords.find(({ firstOffset, lastOffset }) => firstOffset <= offset && offset <= lastOffset);
+      const range = answer.acquiredRecords.find(
+        ({ firstOffset, lastOffset }) => firstOffset <= offset && offset <= lastOffset,
+      );
       return range ? `${value}@${range.deliveryCount}` : [];
     });
     return { ...answer, got };
@@ -68,7 +75,11 @@ export class ShareMember extends EpochMember {
     });
     const topics = [{ topicId: this.topic.topicId, partitions: [{ partitionIndex: 0, acknowledgementBatches }] }];
     const { groupId, memberId, sessionEpoch: shareSessionEpoch } = this;
-    const answer = await this.wire.call(api, { groupId, memberId, shareSessionEpoch, topics, ...fields }, this.versions[api]);
+    const answer = await this.wire.call(
+      api,
+      { groupId, memberId, shareSessionEpoch, topics, ...fields },
+      this.versions[api],
+    );
     if (answer.error === 'NONE') this.sessionEpoch++;
     return { ...answer, ...answer.responses[0]?.partitions[0] };
   }

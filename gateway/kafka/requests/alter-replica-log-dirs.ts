@@ -10,13 +10,17 @@ export const alterReplicaLogDirs = defineHandler({
   handle({ dirs }, { broker, principal }) {
     const codeOf = (path: string, topic: string, partition: number): number => {
       if (path !== LOG_DIR) return ErrorCode.LOG_DIR_NOT_FOUND;
-      const isHere = broker.topics.locate(principal, { topic, partition })?.leader?.nodeId === broker.directory.self.nodeId;
+      const isHere =
+        broker.topics.locate(principal, { topic, partition })?.leader?.nodeId === broker.directory.self.nodeId;
       return isHere ? ErrorCode.NONE : ErrorCode.REPLICA_NOT_AVAILABLE;
     };
     const results = dirs.flatMap(({ path, topics }) =>
       topics.map(({ name, partitions }) => ({
         topicName: name,
-        partitions: partitions.map((partitionIndex) => ({ partitionIndex, errorCode: codeOf(path, name, partitionIndex) })),
+        partitions: partitions.map((partitionIndex) => ({
+          partitionIndex,
+          errorCode: codeOf(path, name, partitionIndex),
+        })),
       })),
     );
     return { results };

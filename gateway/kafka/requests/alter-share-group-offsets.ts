@@ -10,7 +10,10 @@ export const alterShareGroupOffsets = defineHandler({
   async handle({ groupId, topics }, context) {
     const seeks = topics.map(({ topicName, partitions }) => ({
       name: topicName,
-      offsets: partitions.map(({ partitionIndex, startOffset }) => ({ partition: partitionIndex, offset: startOffset })),
+      offsets: partitions.map(({ partitionIndex, startOffset }) => ({
+        partition: partitionIndex,
+        offset: startOffset,
+      })),
     }));
     const outcomes = await context.broker.shares.seek(context.principal, groupId, seeks);
     const unknown = invalid('UNKNOWN_TOPIC_OR_PARTITION', 'The topic has no such partition');

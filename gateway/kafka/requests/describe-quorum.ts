@@ -31,7 +31,9 @@ export const describeQuorum = defineHandler({
             : { partitionIndex, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION },
         ),
       })),
-      nodes: nodes.filter(isVoter).map(({ nodeId, endpoints }) => ({ nodeId, listeners: [{ name: 'PLAINTEXT', ...endpoints.kafka }] })),
+      nodes: nodes
+        .filter(isVoter)
+        .map(({ nodeId, endpoints }) => ({ nodeId, listeners: [{ name: 'PLAINTEXT', ...endpoints.kafka }] })),
     };
   },
 });

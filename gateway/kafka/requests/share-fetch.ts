@@ -25,7 +25,9 @@ export const shareFetch = defineHandler({
       maxBytes,
       maxWaitMs,
       mode,
-      forgotten: forgottenTopicsData.flatMap(({ topicId, partitions }) => partitions.map((partition) => ({ topicId, partition }))),
+      forgotten: forgottenTopicsData.flatMap(({ topicId, partitions }) =>
+        partitions.map((partition) => ({ topicId, partition })),
+      ),
     });
     return answerOf(result, context, ({ acquired, refusal }) => {
       const { errorCode: acknowledgeErrorCode, errorMessage: acknowledgeErrorMessage } = statusOf(refusal, context);
