@@ -132,7 +132,7 @@ async function start(
   onStop(() =>
     Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), transactions.stop(), queues.stop()]),
   );
-  const admin = new ClusterAdmin({ context, store, liveness: membership });
+  const admin = new ClusterAdmin({ context, store, liveness: membership, room: incarnation.engine.room });
   return {
     topics,
     erasures,

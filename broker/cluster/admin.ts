@@ -1,15 +1,13 @@
 import type { IncarnationRow, ShardRow } from '#metadata/rows';
 import type { Draft, View } from '#metadata/types';
-import type { ObjectStore } from '#objectstore/store';
 import { withTimeLimit } from '#runtime/clock';
 import { invalid } from '#runtime/errors';
 import type { BrokerContext } from '../context.ts';
 import type { Principal } from '../principal.ts';
 import { attempt, type Outcome, quoted } from '../topics/outcome.ts';
 import { acceptLoss, awaitsRecovery, liveHolders, nameShards, shardsAtStake } from './loss.ts';
-import type { Liveness } from './membership.ts';
 import { draftTakeovers, takers } from './placement.ts';
-import { StatusReporter, type ClusterStatus } from './status.ts';
+import { StatusReporter, type ClusterStatus, type StatusOptions } from './status.ts';
 
 const CHANGE_TIMEOUT_MS = 15_000;
 const MAX_MOVES = 50_000;
@@ -58,7 +56,7 @@ export class ClusterAdmin {
   private readonly context: BrokerContext;
   private readonly reporter: StatusReporter;
 
-  constructor(options: { context: BrokerContext; store: ObjectStore; liveness: Liveness }) {
+  constructor(options: StatusOptions) {
     this.context = options.context;
     this.reporter = new StatusReporter(options);
   }

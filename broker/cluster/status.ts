@@ -47,8 +47,23 @@ export interface ClusterStatus {
 
 type Reason = Pick<Unavailable, 'cause' | 'next'>;
 
-/** Answers with the shards that the replica gives the broker and that it does not serve. */
-const UNSERVED: Method<null, number[]> = { name: 'cluster.unserved' };
+export interface StatusOptions {
+  context: BrokerContext;
+  store: ObjectStore;
+  liveness: Liveness;
+  room: { isFull: boolean };
+}
+
+/** What only a broker itself knows. */
+interface Health<Ids> {
+  /** The shards that the replica gives it and that it does not serve. */
+  unserved: Ids;
+  isWalFull: boolean;
+}
+
+type Answers = ReadonlyMap<number, Health<ReadonlySet<number>>>;
+
+const HEALTH: Method<null, Health<number[]>> = { name: 'cluster.health' };
 
 /** Rejects unless the bucket answers. */
 export async function probeBucket(store: ObjectStore, signal: AbortSignal): Promise<void> {
@@ -57,20 +72,21 @@ export async function probeBucket(store: ObjectStore, signal: AbortSignal): Prom
 
 /** Puts together a cluster's state from this broker's replica and from what answers it now. */
 export class StatusReporter {
-  constructor(private readonly options: { context: BrokerContext; store: ObjectStore; liveness: Liveness }) {
+  constructor(private readonly options: StatusOptions) {
     const { calls, metadata, shards, directory } = options.context;
-    calls.handle(UNSERVED, () =>
-      [...metadata.view.shards.all()]
+    calls.handle(HEALTH, () => ({
+      isWalFull: options.room.isFull,
+      unserved: [...metadata.view.shards.all()]
         .filter((row) => directory.locate(row.id)?.leader?.nodeId === directory.self.nodeId && !shards.get(row.id))
         .map((row) => row.id),
-    );
+    }));
   }
 
   async report(): Promise<ClusterStatus> {
     const { context, store, liveness } = this.options;
     const { metadata, directory, calls } = context;
     const { view } = metadata;
-    const unserved = new Map<number, Set<number>>();
+    const answers = new Map<number, Health<Set<number>>>();
     const live = [...view.incarnations.all()].filter((row) => row.state === 'live');
     const isClustered = live.some((row) => row.mode === 'cluster');
     const [bucketProblem, logProblem] = await Promise.all([
@@ -78,9 +94,10 @@ export class StatusReporter {
       // An etcd that has lost its data grants leases all the same. Only reading the log tells.
       isClustered ? this.problemOf('etcd', (signal) => metadata.catchUp(signal)) : null,
       ...live.map((row) =>
-        this.problemOf('a broker', async (signal) =>
-          unserved.set(row.id, new Set(await calls.call(row, UNSERVED, null, signal))),
-        ),
+        this.problemOf('a broker', async (signal) => {
+          const health = await calls.call(row, HEALTH, null, signal);
+          answers.set(row.id, { ...health, unserved: new Set(health.unserved) });
+        }),
       ),
     ]);
     const etcdProblem = logProblem ?? (liveness.alive() ? null : 'this broker has no lease in etcd');
@@ -95,9 +112,9 @@ export class StatusReporter {
       nodeId: directory.self.nodeId,
       etcdProblem,
       bucketProblem,
-      brokers: rows.filter((row) => row.state !== 'recovered').map((row) => this.describe(row, shards, unserved)),
+      brokers: rows.filter((row) => row.state !== 'recovered').map((row) => this.describe(row, shards, answers)),
       unavailable: shards.flatMap((shard) => {
-        const reason = this.whyUnavailable(shard, unserved, outage);
+        const reason = this.whyUnavailable(shard, answers, outage);
         const topic = shard.topicId === null ? null : (view.topics.get(shard.topicId)?.name ?? null);
         return reason ? { topic, partition: shard.number, ...reason } : [];
       }),
@@ -113,7 +130,7 @@ export class StatusReporter {
     );
   }
 
-  private describe(row: IncarnationRow, shards: ShardRow[], answered: ReadonlyMap<number, unknown>): BrokerStatus {
+  private describe(row: IncarnationRow, shards: ShardRow[], answers: Answers): BrokerStatus {
     const { context, liveness } = this.options;
     const owned = shards.filter((shard) => shard.owner === row.id);
     const slots = owned.filter((shard) => shard.topicId === null).length;
@@ -122,7 +139,7 @@ export class StatusReporter {
     );
     let state: BrokerStatus['state'] = 'serving';
     if (row.state !== 'live') state = 'fenced';
-    else if (!answered.has(row.id)) state = 'unreachable';
+    else if (!answers.has(row.id)) state = 'unreachable';
     else if (row.draining) state = owned.length > 0 || mirrors ? 'draining' : 'drained';
     return {
       nodeId: row.nodeId,
@@ -137,11 +154,7 @@ export class StatusReporter {
     };
   }
 
-  private whyUnavailable(
-    shard: ShardRow,
-    unserved: ReadonlyMap<number, ReadonlySet<number>>,
-    outage: string | undefined,
-  ): Reason | undefined {
+  private whyUnavailable(shard: ShardRow, answers: Answers, outage: string | undefined): Reason | undefined {
     const { view } = this.options.context.metadata;
     const owner = view.incarnations.get(shard.owner);
     const waiting = (cause: string): Reason =>
@@ -150,9 +163,11 @@ export class StatusReporter {
         : { cause, next: `wait a few seconds, then run: ${STATUS_COMMAND}` };
 
     if (owner?.state === 'live') {
-      const closed = unserved.get(owner.id);
-      if (!closed) return waiting(`broker ${owner.nodeId} does not answer`);
-      if (closed.has(shard.id)) return waiting(`broker ${owner.nodeId} is opening it or handing it over`);
+      const health = answers.get(owner.id);
+      if (!health) return waiting(`broker ${owner.nodeId} does not answer`);
+      if (health.unserved.has(shard.id)) return waiting(`broker ${owner.nodeId} is opening it or handing it over`);
+      if (outage && health.isWalFull)
+        return waiting(`it takes no writes, since the WAL of broker ${owner.nodeId} is full`);
       if (!outage || (shard.exposed && (owner.mode === 'lone' || mirrorAnswers(owner)))) return undefined;
       return waiting('it takes no writes, since they are acknowledged from the bucket');
     }
@@ -167,7 +182,7 @@ export class StatusReporter {
     };
 
     function mirrorAnswers({ mirror }: IncarnationRow): boolean {
-      return [...view.incarnations.all()].some((row) => row.walId === mirror?.walId && unserved.has(row.id));
+      return [...view.incarnations.all()].some((row) => row.walId === mirror?.walId && answers.has(row.id));
     }
   }
 }

@@ -44,10 +44,10 @@ export class Engine {
   readonly shards: ShardSet;
   readonly writer: WalWriter;
   readonly upkeep: Upkeep;
+  readonly room: Room;
   private readonly tasks: Tasks;
   private readonly index: SegmentIndex;
   private readonly cold: ColdReader;
-  private readonly room: Room;
   private readonly metadata: Metadata;
 
   constructor(options: EngineOptions) {

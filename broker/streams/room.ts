@@ -30,6 +30,10 @@ export class Room {
     return this.writer.log.endPosition - this.writer.committedPosition;
   }
 
+  get isFull(): boolean {
+    return this.usedBytes >= this.limitBytes.records;
+  }
+
   get waiting(): number {
     return this.askers.reserved.size + this.askers.records.size;
   }

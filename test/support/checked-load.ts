@@ -26,6 +26,8 @@ export interface LoadOptions {
   maxBatchRecords?: number;
   /** The writers rest once they have sent this much, which bounds the judge's work. */
   maxTotalBytes?: number;
+  /** Each client rests this long between requests, which leaves the processor to the brokers. */
+  pauseMs?: number;
   /** `none` leaves offset commits out, for a test in which they may be lost. */
   commits?: 'checked' | 'none';
 }
@@ -38,6 +40,7 @@ const DEFAULTS = {
   maxValueBytes: 2000,
   maxBatchRecords: 20,
   maxTotalBytes: 512 << 20,
+  pauseMs: 0,
   commits: 'checked',
 };
 const PATIENCE_MS = 120_000;
@@ -168,6 +171,10 @@ export class CheckedLoad {
     return this.ackedBytes >= this.options.maxTotalBytes;
   }
 
+  private async rest(): Promise<void> {
+    if (this.options.pauseMs > 0) await sleep(this.options.pauseMs);
+  }
+
   private valueOf(writer: number, sequence: number): Buffer {
     const random = new SeededRandom(sequence, writer);
     const start = random.integer(0, 65_535);
@@ -189,7 +196,7 @@ export class CheckedLoad {
         if (isFinal(error) || Date.now() > deadline) throw error;
         this.lastRetried = error;
         this.retries++;
-        await sleep(RETRY_PAUSE_MS);
+        await sleep(RETRY_PAUSE_MS + this.options.pauseMs);
       }
     }
   }
@@ -218,6 +225,7 @@ export class CheckedLoad {
         this.acksByWriter[writer]++;
         this.ackedRecords += messages.length;
         this.ackedBytes += messages.reduce((sum, { value }) => sum + value.length, 0);
+        await this.rest();
       }
     } finally {
       await producer.disconnect();
@@ -249,6 +257,7 @@ export class CheckedLoad {
       while (this.state === 'running') {
         const partition = random.integer(0, this.options.partitions - 1);
         await this.persist(() => this.readOn(cluster, partition, this.history.shown[partition], 20), cluster);
+        await this.rest();
       }
     } finally {
       await cluster.disconnect();
@@ -264,7 +273,7 @@ export class CheckedLoad {
   private async commit(): Promise<void> {
     const cluster = openCluster(this.kafka);
     try {
-      for (; this.state === 'running'; await sleep(COMMIT_PAUSE_MS)) {
+      for (; this.state === 'running'; await sleep(COMMIT_PAUSE_MS + this.options.pauseMs)) {
         const { groupId, committed } = this.commitAt(this.ackedCommits);
         const topics = [{ topic: this.options.topic, partitions: [committed] }];
         const request = { groupId, groupGenerationId: -1, memberId: '', topics };

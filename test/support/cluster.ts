@@ -159,7 +159,7 @@ export class TestCluster {
   async underLoad(options: Partial<LoadOptions> = {}) {
     const brokers = [...this.brokers.values()];
     const witness = await startWitness(brokers.map(({ bootstrap }) => bootstrap));
-    const load = await loadOn(brokers, { partitions: 6, maxValueBytes: 200, ...options });
+    const load = await loadOn(brokers, { partitions: 6, maxValueBytes: 200, pauseMs: 40, ...options });
     const verify = async () => {
       await load.progress();
       await load.finish();

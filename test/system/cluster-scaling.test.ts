@@ -51,7 +51,7 @@ await describeCluster('a cluster that changes its brokers', () => {
       env: { WEIR_ETCD_PASSWORD: password },
     });
     const brokers = await Promise.all([runningWeir(as(1)), runningWeir(as(2))]);
-    const load = await loadOn(brokers);
+    const load = await loadOn(brokers, { pauseMs: 100 });
 
     const strangers = [as(3, '--cluster-secret', 'another'), as(2), as(4, '--etcd-password', 'wrong')];
     const other = makeCertificate(await scratchFolder());

@@ -75,6 +75,23 @@ describe('a cluster', () => {
     expect(await cluster.values('t', 0)).toEqual(['kept']);
   });
 
+  inCluster('says so when an outage of the bucket has filled a WAL', async (cluster, world) => {
+    await cluster.createTopic('t', 1);
+    await cluster.produce('t', 0, 'first');
+    const { nodeId } = cluster.locate('t', 0).leader;
+    world.bucket.down = true;
+    expect(await cluster.status()).toMatchObject({ bucketProblem: expect.any(String), unavailable: [] });
+    while (typeof (await cluster.tryProduce(nodeId, 't', 0, 'x'.repeat(500_000))) === 'number');
+    expect((await cluster.status()).unavailable).toEqual([
+      {
+        topic: 't',
+        partition: 0,
+        cause: expect.stringContaining(`the WAL of broker ${nodeId} is full`),
+        next: 'bring the bucket back',
+      },
+    ]);
+  });
+
   inCluster('says why partitions are unavailable while etcd is down', async (cluster, world) => {
     await cluster.createTopic('t', 3);
     cluster.etcd.down = true;
