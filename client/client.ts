@@ -10,9 +10,13 @@ import { Queues } from './queues.ts';
 import { Reader, type ReadOptions } from './reader.ts';
 import type { NewRecord } from './records.ts';
 import { Topics } from './topics.ts';
+import { Transactions, type TransactOptions } from './transactions.ts';
 import { type Handler, Worker, type WorkerOptions } from './worker.ts';
 
-export type ClientOptions = LinkOptions;
+export interface ClientOptions extends LinkOptions {
+  /** How the transactional ids that the client makes up begin, for ACLs. `weir-client-` by default. */
+  transactionalIdPrefix?: string;
+}
 
 const DEFAULT_SERVER = '127.0.0.1:9095';
 const DEFAULT_CLOSE_MS = 30_000;
@@ -23,6 +27,7 @@ export class Client {
   readonly queues: Queues;
   readonly groups: Groups;
   private readonly link: Link;
+  private readonly transactions: Transactions;
   private readonly sharedProducers = new Map<string, Producer>();
   private readonly producers = new Set<Producer>();
   private readonly workers = new Set<Worker>();
@@ -32,8 +37,9 @@ export class Client {
   private closed: Promise<void> | undefined;
   private takesRecords = true;
 
-  constructor(servers: string | readonly string[], options: ClientOptions) {
+  constructor(servers: string | readonly string[], { transactionalIdPrefix, ...options }: ClientOptions) {
     this.link = new Link(servers, options);
+    this.transactions = new Transactions(this.link, transactionalIdPrefix);
     this.topics = new Topics(this.link);
     this.queues = new Queues(this.link);
     this.groups = new Groups(this.link);
@@ -45,6 +51,11 @@ export class Client {
     let producer = this.sharedProducers.get(topic);
     if (!producer) this.sharedProducers.set(topic, (producer = this.producer(topic)));
     return producer.send(record);
+  }
+
+  /** Publishes records, given by topic, so that readers and workers see all of them or none. */
+  transact(records: Readonly<Record<string, Iterable<NewRecord>>>, options: TransactOptions = {}): Promise<void> {
+    return this.transactions.run(records, options);
   }
 
   /** A batching, idempotent producer for one topic. */

@@ -1,4 +1,6 @@
 /** Reads as a member of a consumer group. Delivery is at least once: only what the loop has moved past is committed. */
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { TransactRequest_OffsetsSchema } from '#proto/generated/weir/v1/publish_pb';
 import type { RecordBatch } from '#proto/generated/weir/v1/stream_pb';
 import { messageOf, WeirError } from '#runtime/errors';
 import { Condition } from '#runtime/waiting';
@@ -33,8 +35,6 @@ interface Turn {
   doneOffset?: number;
 }
 
-const NEVER = new AbortController().signal;
-
 /**
  * To be iterated once, by record or by batch. A record counts as dealt with when the loop asks for the next. So the one
  * at which a loop throws or breaks is delivered again; to end a loop after its record, call `stop()`.
@@ -44,6 +44,7 @@ export class Consumer implements AsyncIterable<StoredRecord> {
   private readonly commitIntervalMs: number;
   private readonly onError: (error: unknown) => void;
   private readonly changed = new Condition();
+  private readonly never = new AbortController().signal;
   private readonly stopping = new AbortController();
   private turn: Turn | undefined;
   private member: Membership | undefined;
@@ -88,10 +89,7 @@ export class Consumer implements AsyncIterable<StoredRecord> {
   /** Commits all that the loop has been given, the record that it is on included. Resolves once that is safe. */
   async commit(): Promise<void> {
     const { turn } = this;
-    if (turn && !holds(turn)) {
-      const message = 'the partition has been taken away, so its last records will be delivered again';
-      throw new WeirError('invalid', message, { code: 'REBALANCE_IN_PROGRESS' });
-    }
+    if (turn) checkHeld(turn);
     if (turn && turn.offset >= 0) turn.doneOffset = turn.offset;
     await this.commitDone();
   }
@@ -100,6 +98,14 @@ export class Consumer implements AsyncIterable<StoredRecord> {
   stop(): void {
     this.stopping.abort();
     this.changed.notify();
+  }
+
+  /** For a transaction: the position after what the loop is on, and who may set it. */
+  static claimOf({ turn, join }: Consumer): MessageInitShape<typeof TransactRequest_OffsetsSchema> {
+    if (!turn || turn.offset < 0) throw badArgument("a transaction takes a consumer only inside that consumer's loop");
+    checkHeld(turn);
+    const { topic, partition } = turn.batch;
+    return { group: join.group, ...turn.member.identity, offsets: [{ topic, partition, offset: BigInt(turn.offset) }] };
   }
 
   private noteProgress(): void {
@@ -158,7 +164,7 @@ export class Consumer implements AsyncIterable<StoredRecord> {
       }
       const batch = member.take();
       if (!batch) {
-        await this.changed.next(NEVER);
+        await this.changed.next(this.never);
         continue;
       }
       yield (this.turn = { member, assignment: member.assignment, batch, offset: -1 });
@@ -170,4 +176,10 @@ export class Consumer implements AsyncIterable<StoredRecord> {
 
 function holds({ member, assignment }: Turn): boolean {
   return !member.isEnded && assignment === member.assignment;
+}
+
+function checkHeld(turn: Turn): void {
+  if (holds(turn)) return;
+  const message = 'the partition has been taken away, so its last records will be delivered again';
+  throw new WeirError('invalid', message, { code: 'REBALANCE_IN_PROGRESS' });
 }

@@ -11,4 +11,5 @@ export type { DeadLetter, NewSubscription, QueueCounts, Queues, QueueStats, Subs
 export type { Reader, ReadOptions } from './reader.ts';
 export type { Bytes, Header, NewRecord, StoredRecord } from './records.ts';
 export type { Configs, Erasure, Topic, TopicConfig, TopicDescription, Topics } from './topics.ts';
+export type { TransactOptions } from './transactions.ts';
 export type { Handler, Worker, WorkerOptions } from './worker.ts';

@@ -35,6 +35,8 @@ export class Membership {
   revoked: number | undefined;
   /** Counts assignments, so that the user's progress can be tied to the one that it was made in. */
   assignment = 0;
+  /** Who this member is to the group, by its latest assignment. */
+  identity = { memberId: '', generation: 0 };
   private readonly stream: Duplex<MessageInitShape<typeof ConsumeRequestSchema>, ConsumeResponse>;
   private readonly batches = new Queue<RecordBatch>();
   private readonly uncommitted = new Map<string, { topic: string; partition: number; offset: number }>();
@@ -141,6 +143,7 @@ export class Membership {
       this.batches.push(kind.value);
     } else if (kind.case === 'assign') {
       this.wasAssigned = true;
+      this.identity = { memberId: kind.value.memberId, generation: kind.value.generation };
       this.revoked = undefined;
       this.forgetAssignment();
     } else if (kind.case === 'revoke') {

@@ -31,7 +31,7 @@ export type Handler = (job: Job) => unknown;
 export interface WorkerOptions {
   /** How many jobs run at once. 1 by default. */
   concurrency?: number;
-  /** The most jobs to lease ahead of those that run; 5,000 by default. Only what about 50 ms would finish is taken. */
+  /** The most jobs to lease ahead of those that run; 5,000 by default. Only what about 100 ms would finish is taken. */
   maxPrefetch?: number;
   /** The length of this worker's leases, in place of the subscription's. They are renewed while the handler runs. */
   leaseMs?: number;
@@ -57,7 +57,6 @@ const LONGEST_TICK_MS = 250;
 const DEFAULT_CLOSE_MS = 30_000;
 /** How long a closing worker waits for deliveries that are already on their way, to release them. */
 const LAST_DELIVERIES_MS = 5000;
-const NEVER = new AbortController().signal;
 
 function printError(subscription: string): (error: unknown, job?: Job) => void {
   return (error, job) => {
@@ -89,6 +88,7 @@ export class Worker {
   private readonly waiting = new Queue<Held>();
   private readonly running = new Set<Held>();
   private readonly changed = new Condition();
+  private readonly never = new AbortController().signal;
   private readonly closing = new AbortController();
   private closeByMs = Infinity;
   private stream: Duplex<MessageInitShape<typeof ReceiveStreamRequestSchema>, ReceiveStreamResponse> | undefined;
@@ -109,7 +109,7 @@ export class Worker {
     checkWhole('leaseMs', options.leaseMs, 1, MAX_INT32);
     this.concurrency = checkWhole('concurrency', options.concurrency, 1, MAX_CONCURRENCY) ?? 1;
     const maxPrefetch = checkWhole('maxPrefetch', options.maxPrefetch, 0, MAX_CONCURRENCY) ?? 5000;
-    this.prefetch = new Prefetch(maxPrefetch, performance.now());
+    this.prefetch = new Prefetch(maxPrefetch);
     this.onError = options.onError ?? printError(subscription);
     this.settler = new Settler(link, subscription, {
       settled: (held, settlement, error) => this.settled(held, settlement, error),
@@ -135,7 +135,7 @@ export class Worker {
 
   private async run(): Promise<void> {
     const receiving = this.receive();
-    await Promise.race([receiving, this.changed.until(() => this.isClosing, NEVER)]).catch(() => undefined);
+    await Promise.race([receiving, this.changed.until(() => this.isClosing, this.never)]).catch(() => undefined);
     if (!this.isClosing) void this.close();
     // A stand-by would take over as soon as the stream ends, while jobs are still running here.
     if (this.settings?.isSingle) await this.finishRunning();
@@ -146,13 +146,13 @@ export class Worker {
     clearTimeout(impatience);
     clearInterval(this.ticker);
     this.releaseWaiting();
-    await this.changed.until(() => this.settler.pending === 0, NEVER);
+    await this.changed.until(() => this.settler.pending === 0, this.never);
     await receiving;
   }
 
   private async finishRunning(): Promise<void> {
     while (this.running.size > 0 && performance.now() < this.closeByMs) {
-      await this.changed.next(NEVER, { clock: nodeClock, timeoutMs: this.closeByMs - performance.now() });
+      await this.changed.next(this.never, { clock: nodeClock, timeoutMs: this.closeByMs - performance.now() });
     }
     for (const held of [...this.running]) {
       const error = new WeirError('retriable', 'the worker closed before the job ended', { code: 'CLOSED' });
@@ -221,6 +221,7 @@ export class Worker {
     const renewAtMs = nowMs + leftMs / 3;
     const startByMs = nowMs + Math.min(LONGEST_WAIT_MS, leaseMs / 3);
     this.credit -= deliveries.length;
+    this.prefetch.noteBusy(nowMs);
     for (const delivery of deliveries) this.waiting.push({ job: new Job(topic, delivery), renewAtMs, startByMs });
     if (this.isClosing && !isSingle) this.releaseWaiting();
     this.startJobs();
@@ -231,6 +232,7 @@ export class Worker {
       if (performance.now() > this.waiting.peek()!.startByMs) this.releaseWaiting();
       else this.start(this.waiting.shift()!);
     }
+    if (this.running.size === 0) this.prefetch.noteIdle(performance.now());
     this.requestCredit();
   }
 

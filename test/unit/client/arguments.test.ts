@@ -23,15 +23,18 @@ test('a mistyped setting is refused, not ignored', () => {
   expect(() => wireSettings({ mode: 'constructor' })).toThrow(/mode must be one of shared, key_shared/);
 });
 
-test('a worker leases ahead by its rate, within bounds of count and size', () => {
-  function after({ jobs, ms, bytes = 100 }) {
-    const prefetch = new Prefetch(5000, 0);
+test('a worker leases ahead by its pace, within bounds of count and size', () => {
+  function after({ jobs, ms, idleMs = 0, bytes = 100 }) {
+    const prefetch = new Prefetch(5000);
+    prefetch.noteBusy(0);
     for (let count = 0; count < jobs; count++) prefetch.noteFinished(bytes);
-    prefetch.update(ms);
+    prefetch.noteIdle(ms);
+    prefetch.update(ms + idleMs);
     return prefetch.count;
   }
   expect(after({ jobs: 8, ms: 2000 })).toBe(0);
-  expect(after({ jobs: 1000, ms: 100 })).toBe(500);
+  expect(after({ jobs: 1000, ms: 200 })).toBe(500);
+  expect(after({ jobs: 1, ms: 1, idleMs: 300 }), 'a far broker').toBe(4);
   expect(after({ jobs: 50_000, ms: 100 })).toBe(5000);
   expect(after({ jobs: 1000, ms: 100, bytes: 1 << 20 })).toBe(16);
 });
