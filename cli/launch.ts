@@ -60,7 +60,7 @@ function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: 
     flushIntervalMs: plan.flushInterval,
     durability: plan.durability,
     onLoss: plan.acceptLoss ? 'accept' : 'refuse',
-    tuning: { ...DEFAULT_TUNING, ...tuning },
+    tuning: { ...DEFAULT_TUNING, queueMemoryBytes: plan.queueMemory, ...tuning },
   };
 }
 

@@ -2,6 +2,7 @@
 import type { SubscriptionRow, SubscriptionSettings, SubscriptionStart, TopicRow } from '#metadata/rows';
 import type { Draft, View } from '#metadata/types';
 import { WeirError, invalid, isTransient, messageOf, retriable } from '#runtime/errors';
+import { spreadNews } from '../cluster/news.ts';
 import { shareGroupOf } from '../share/naming.ts';
 import { quoted } from '../topics/outcome.ts';
 import { SPAN, SYNC } from './calls.ts';
@@ -63,7 +64,8 @@ export class QueueAdmin {
     await metadata.catchUp(signal);
     const topic = metadata.view.topicByName(subscription.topic);
     if (!topic) throw noTopic(subscription.topic);
-    const starts = (await this.resolve(topic, from, signal)).map((place) => ({ generation: 0, ...place }));
+    const generation = this.generationAfter(0);
+    const starts = (await this.resolve(topic, from, signal)).map((place) => ({ generation, ...place }));
     const createdAtMs = Math.floor(runtime.clock.nowMs());
     const decide = (draft: Draft, view: View): Subscription => {
       if (catalog.named(name)) throw invalid('SUBSCRIPTION_ALREADY_EXISTS', `The subscription ${name} exists already`);
@@ -74,7 +76,9 @@ export class QueueAdmin {
         topic,
       );
     };
-    return metadata.change(decide, { signal });
+    const created = await metadata.change(decide, { signal });
+    await spreadNews(context);
+    return created;
   }
 
   update(name: string, changes: Partial<SubscriptionSettings>, signal: AbortSignal): Promise<Subscription> {
@@ -88,10 +92,10 @@ export class QueueAdmin {
     });
   }
 
-  delete(name: string, signal: AbortSignal): Promise<void> {
-    return this.front.context.metadata.change((draft) => draft.delete('subscriptions', [this.require(name).id]), {
-      signal,
-    });
+  async delete(name: string, signal: AbortSignal): Promise<void> {
+    const { context } = this.front;
+    await context.metadata.change((draft) => draft.delete('subscriptions', [this.require(name).id]), { signal });
+    await spreadNews(context);
   }
 
   setPaused(name: string, fields: { paused: boolean }, signal: AbortSignal): Promise<Subscription> {
@@ -109,10 +113,17 @@ export class QueueAdmin {
       }
       const starts = places.map((place, partition) => {
         const start = row.starts[partition] ?? { generation: 0, offset: 0 };
-        return named?.has(partition) === false ? start : { generation: start.generation + 1, ...place };
+        return named?.has(partition) === false
+          ? start
+          : { generation: this.generationAfter(start.generation), ...place };
       });
       return { starts };
     });
+  }
+
+  /** By the clock, since a change that was lost with etcd may have reached a partition under the next number. */
+  private generationAfter(generation: number): number {
+    return Math.max(generation + 1, Math.floor(this.front.context.runtime.clock.nowMs()));
   }
 
   private require(name: string): SubscriptionRow {

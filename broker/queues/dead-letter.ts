@@ -63,6 +63,11 @@ export function writeLetter(record: StoredRecord, origin: Origin, death: Death, 
   return { timestamp: Math.floor(nowMs), key, value, headers };
 }
 
+/** After an accepted loss, another record may lie where a letter did. */
+export function isLetterOf({ headers }: StoredRecord, subscription: string): boolean {
+  return headers.some(({ key, value }) => key === `${STORY}subscription` && value?.toString() === subscription);
+}
+
 /** `partition` is of the dead-letter topic. */
 export function readLetter({ offset, timestamp, key, value, headers }: StoredRecord, partition: number): DeadLetter {
   const told = (name: string): string =>

@@ -13,7 +13,7 @@ import { coordinateQueues } from './coordinator.ts';
 import { listDeadLetters, redrive } from './front/dead-letters.ts';
 import type { Front } from './front/front.ts';
 import { settle } from './front/settle.ts';
-import { gatherGroupStats, gatherStats, serveGroupOffsets } from './front/stats.ts';
+import { gatherGroupStats, gatherStats, logReaders, serveGroupOffsets } from './front/stats.ts';
 import { Workers } from './front/workers.ts';
 import { MAX_SETTLEMENTS } from './limits.ts';
 import { exposeQueueMetrics } from './metrics.ts';
@@ -45,6 +45,7 @@ export class Queues implements api.QueueOperations {
     this.workers = new Workers(front);
     coordinateQueues(context, slots, catalog);
     serveGroupOffsets(front, groups);
+    logReaders(front);
     exposeQueueMetrics(this.owner);
   }
 

@@ -54,6 +54,12 @@ export const SETTINGS = {
     default: 'wal',
     parse: oneOf(['wal', 'object']),
   },
+  queueMemory: {
+    argument: 'size',
+    help: 'what subscriptions may hold in memory before they stop scanning',
+    default: '256MiB',
+    parse: sizeBetween('1MiB', '1TiB'),
+  },
   acceptLoss: { help: 'start although a WAL with acknowledged writes is gone', default: 'false', parse: parseSwitch },
   kafka: listener('listener for Kafka clients', 9092),
   kafkaListeners: {

@@ -77,5 +77,5 @@ export class Lanes {
 }
 
 function strideOf(priority: number): number {
-  return 2 ** (MAX_PRIORITY - priority);
+  return 1 << (MAX_PRIORITY - priority);
 }

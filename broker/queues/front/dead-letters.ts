@@ -8,7 +8,7 @@ import { retriable } from '#runtime/errors';
 import { quoted } from '../../topics/outcome.ts';
 import { LIST_LETTERS, type LetterPlace, READ, REVIVE, type Revival, SPAN } from '../calls.ts';
 import { about } from '../catalog.ts';
-import { readLetter } from '../dead-letter.ts';
+import { isLetterOf, readLetter } from '../dead-letter.ts';
 import { DEFAULT_RECEIVE_BYTES, MAX_DEAD_LETTER_PAGE, MAX_REDRIVE_IDS } from '../limits.ts';
 import type { DeadLetter, DeadLetterPage, DeadLetterQuery, RedriveOptions } from '../types.ts';
 import { badRequest, checkInteger } from '../validation.ts';
@@ -48,11 +48,13 @@ async function readPage(
   const shard = context.metadata.view.shards.get(shardId);
   // The letters went with their topic.
   if (!shard) return readPage(front, { row, topic }, [shardId + 1, 0], limit, signal);
+  const { startOffset } = await router.ask(shardId, SPAN, { shardId }, signal);
+  if (places[0]![1] < startOffset) return readPage(front, { row, topic }, [shardId, startOffset], limit, signal);
   const offsets = places.slice(0, limit).flatMap((place) => (place[0] === shardId ? place[1] : []));
   const records = await router.ask(shardId, READ, { shardId, offsets, maxBytes: DEFAULT_RECEIVE_BYTES }, signal);
   return {
     letters: records.flatMap((record, at) =>
-      record ? { place: places[at]!, letter: readLetter(record, shard.number) } : [],
+      record && isLetterOf(record, row.name) ? { place: places[at]!, letter: readLetter(record, shard.number) } : [],
     ),
     next: places[records.length],
   };

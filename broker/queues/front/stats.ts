@@ -15,6 +15,7 @@ const SUMS = ['ready', 'unscanned', 'inFlight', 'delayed', ...COUNTERS] as const
 /** For figures that a report can do without. */
 const ASIDE = { timeoutMs: 2000 };
 const MAX_WARNINGS = 20;
+const READERS_CHECK_MS = 60_000;
 
 export function total(parts: readonly QueueCounts[]): QueueCounts {
   const sums = SUMS.map((name) => [name, parts.reduce((sum, part) => sum + part[name], 0)]);
@@ -41,7 +42,7 @@ export function serveGroupOffsets({ context: { calls } }: Front, groups: Groups)
 }
 
 /** What `weir.retention=acked` means for the groups that read a topic, if any do. */
-export async function warnOfReaders({ context, router }: Front, topic: TopicRow): Promise<string | undefined> {
+async function warnOfReaders({ context, router }: Front, topic: TopicRow): Promise<string | undefined> {
   if (!settingsOf(topic).freesAcked) return undefined;
   const { calls, directory } = context;
   const answers = await router.within(ASIDE, (signal) =>
@@ -53,6 +54,22 @@ export async function warnOfReaders({ context, router }: Front, topic: TopicRow)
   if (readers.length === 0) return undefined;
   const names = readers.slice(0, 5).map(quoted).join(', ');
   return `Consumer groups read ${topic.name} (${names}), but weir.retention=acked frees records without waiting for them`;
+}
+
+/** Logs that warning once for each topic, at the owner of its first partition. */
+export function logReaders(front: Front): void {
+  const { context, tasks, catalog } = front;
+  const warned = new WeakSet<TopicRow>();
+  tasks.every('looking for groups on queue topics', READERS_CHECK_MS, async () => {
+    for (const topicId of [...catalog.subscribedTopicIds()]) {
+      const topic = context.metadata.view.topics.get(topicId);
+      if (!topic || warned.has(topic) || !context.shards.get(topic.shardIds[0]!)) continue;
+      const warning = await warnOfReaders(front, topic);
+      if (!warning) continue;
+      warned.add(topic);
+      context.runtime.log.warn({ topic: topic.name }, warning);
+    }
+  });
 }
 
 /** Workers at this broker are left for the caller to add. */

@@ -177,7 +177,7 @@ export class PartitionQueue {
   /** Call it after any change to the machine, or to the log. */
   wake(): void {
     if (this.closed) return;
-    if (this.machine.undrained > 0) this.site.changed(this);
+    if (this.machine.undrained > 0) this.site.commitSoon();
     if (this.isAwake) return;
     this.isAwake = true;
     this.site.services.context.runtime.clock.defer(() => this.work());
@@ -302,7 +302,7 @@ export class PartitionQueue {
       this.setAlarm();
     }
     this.charge();
-    if (machine.undrained > 0) site.changed(this);
+    if (machine.undrained > 0) site.commitSoon();
     this.notify();
   }
 

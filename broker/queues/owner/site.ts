@@ -37,8 +37,8 @@ export interface Site {
   readonly keptOffset: number;
   /** Whether the WAL is too full for the changes made so far. Make no more that can wait. */
   readonly isHeldBack: boolean;
-  /** The queue has deltas for the next commit. */
-  changed(queue: PartitionQueue): void;
+  /** Commits in a while, unless someone has by then. */
+  commitSoon(): void;
   /** Journals the deltas of all queues, and resolves once they are safe. */
   commit(): Promise<void>;
 }

@@ -39,7 +39,6 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
   private lastTopic: TopicRow;
   private readonly ledgers = new Map<number, Ledger>();
   private readonly decoder = new EntryDecoder();
-  private readonly dirty = new Set<PartitionQueue>();
   private dropped: number[] = [];
   /** The carried records in the journal since its last checkpoint, finished or not, and when to free the finished. */
   private journalledCopies = 0;
@@ -152,10 +151,8 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
     if (this.state !== 'serving') return;
     const { catalog, context } = this.services;
     for (const subscriptionId of this.ledgers.keys()) {
-      if (context.metadata.view.subscriptions.get(subscriptionId)) continue;
-      const queue = this.queues.get(subscriptionId);
-      queue?.close();
-      if (queue) this.dirty.delete(queue);
+      if (context.metadata.view.subscriptions.get(subscriptionId)?.topicId === this.topic.id) continue;
+      this.queues.get(subscriptionId)?.close();
       this.queues.delete(subscriptionId);
       this.ledgers.delete(subscriptionId);
       this.dropped.push(subscriptionId);
@@ -174,12 +171,8 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
     }
   }
 
-  changed(queue: PartitionQueue): void {
-    this.dirty.add(queue);
-    this.commitSoon();
-  }
-
   async commit(): Promise<void> {
+    if (this.writeFailure) throw this.writeFailure;
     if (this.hasPending && !this.waitingForRoom) {
       const room = this.services.context.shards.room('reserved', ROOM_WAIT_MS);
       if (!room) this.write();
@@ -187,6 +180,18 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
     }
     if (this.waitingForRoom) await this.waitingForRoom;
     await this.shard.journal.whenSafe();
+  }
+
+  commitSoon(): void {
+    if (this.isCommitDue) return;
+    this.isCommitDue = true;
+    const { context, tasks } = this.services;
+    context.runtime.clock.after(LAZY_COMMIT_MS, () => {
+      this.isCommitDue = false;
+      // What fails stays pending, for the next tick.
+      if (this.hasPending && !this.closed)
+        tasks.spawn('journalling subscriptions', () => this.commit().catch(asRefusal));
+    });
   }
 
   tick(): void {
@@ -203,15 +208,13 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
   close(): void {
     this.state = 'closed';
     this.unwatch?.();
-    for (const queue of this.queues.values()) {
-      if (queue.machine.undrained > 0) this.dirty.add(queue);
-      queue.close();
-    }
+    for (const queue of this.queues.values()) queue.close();
     this.source.forgetBelow(Infinity);
   }
 
   private get hasPending(): boolean {
-    return this.dirty.size + this.dropped.length > 0;
+    for (const { machine } of this.queues.values()) if (machine.undrained > 0) return true;
+    return this.dropped.length > 0;
   }
 
   private get carriedCount(): number {
@@ -251,18 +254,6 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
     });
   }
 
-  private commitSoon(): void {
-    if (this.isCommitDue) return;
-    this.isCommitDue = true;
-    const { context, tasks } = this.services;
-    context.runtime.clock.after(LAZY_COMMIT_MS, () => {
-      this.isCommitDue = false;
-      // What fails stays pending, for the next tick.
-      if (this.hasPending && !this.closed)
-        tasks.spawn('journalling subscriptions', () => this.commit().catch(asRefusal));
-    });
-  }
-
   private async writeOnce(room: Promise<void>): Promise<void> {
     try {
       await room;
@@ -275,9 +266,8 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
 
   private write(): void {
     const entries = this.dropped.flatMap((subscriptionId) => [...encodeDrop(subscriptionId)]);
-    for (const { row, machine } of this.dirty)
+    for (const { row, machine } of this.queues.values())
       for (const part of encodeDeltas(row.id, this.countingCopies(machine.drain()))) entries.push(part);
-    if (this.writeFailure) throw this.writeFailure;
     try {
       this.shard.journal.append(this, ...entries);
     } catch (error) {
@@ -285,6 +275,5 @@ export class SubscribedPartition implements Attachment, Site, JournalSection {
       throw (this.writeFailure = asRefusal(error));
     }
     this.dropped = [];
-    this.dirty.clear();
   }
 }

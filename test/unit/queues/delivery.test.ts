@@ -1,3 +1,4 @@
+import { TRANSACTIONAL } from '#protocol/batch-header';
 import { CODECS } from '#protocol/compression/payload';
 import { describe, expect, it } from 'vitest';
 import { PRINCIPAL } from '../../support/simulated-broker.ts';
@@ -136,6 +137,29 @@ describe('delivery', () => {
       expect(values(await queue.receive())).toEqual(['high', 'low']);
     }),
   );
+
+  it('waits for an open transaction, and skips an aborted one and the markers', () =>
+    Queue.run({}, async (queue) => {
+      const { transactions } = queue.broker;
+      const transactionalId = 'billing';
+      let identity = await transactions.init(PRINCIPAL, { transactionalId, timeoutMs: 60_000 });
+      for (const [verdict, expected] of [
+        ['abort', ['plain']],
+        ['commit', ['commit', 'plain']],
+      ]) {
+        const producer = { id: identity.producerId, epoch: identity.producerEpoch, baseSequence: 0 };
+        const transaction = { transactionalId, joining: 'implicit' };
+        await queue.publish([verdict], { producer, transaction, attributes: TRANSACTIONAL });
+        await queue.publish(['plain']);
+        expect(await queue.receive(9, 1000)).toEqual([]);
+        identity = await transactions.end(PRINCIPAL, { transactionalId, ...identity, verdict, epochs: 'bump' });
+        expect(values(await queue.settle('ack', await queue.receive(9, 5000)))).toEqual(expected);
+      }
+      await queue.crash();
+      await queue.call('seek', { at: 'earliest' });
+      expect(values(await queue.receive())).toEqual(['plain', 'commit', 'plain']);
+      expect(await queue.stats()).toMatchObject({ ready: 0, lost: 0 });
+    }));
 
   it('backs off exponentially, or by the delay given', () =>
     Queue.run({ backoffMs: 1000, backoffJitter: 0, maxBackoffMs: 3000, maxAttempts: 0 }, async (queue) => {

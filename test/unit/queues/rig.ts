@@ -5,6 +5,8 @@ import { expect } from 'vitest';
 import { World } from '../../simulation/world/world.ts';
 import { PRINCIPAL, startSimulatedBroker } from '../../support/simulated-broker.ts';
 
+const YEAR_MS = 365 * 86_400_000;
+
 export const values = (deliveries) => deliveries.map(({ value }) => String(value));
 export const numbered = (count, from = 0) => Array.from({ length: count }, (_, at) => String(from + at));
 const bytes = (text) => (typeof text === 'string' ? Buffer.from(text) : (text ?? null));
@@ -31,13 +33,16 @@ export class Queue {
   /** Runs `body` on a lone broker. */
   static run({ partitions = 1, configs = {}, broker = {}, ...settings }, body) {
     const world = new World(1, process.env.WEIR_TRACE ? { trace: console.log } : {});
-    return world.run(async () => {
-      const queue = new Queue(world, await startSimulatedBroker(world, broker));
-      const edits = Object.entries(configs).map(([name, value]) => ({ name, value }));
-      await queue.broker.topics.create(PRINCIPAL, [{ name: 'jobs', partitions, configs: edits }]);
-      await queue.create(settings);
-      await body(queue, world);
-    });
+    return world.run(
+      async () => {
+        const queue = new Queue(world, await startSimulatedBroker(world, broker));
+        const edits = Object.entries(configs).map(([name, value]) => ({ name, value }));
+        await queue.broker.topics.create(PRINCIPAL, [{ name: 'jobs', partitions, configs: edits }]);
+        await queue.create(settings);
+        await body(queue, world);
+      },
+      { limitMs: YEAR_MS },
+    );
   }
 
   get broker() {
@@ -73,10 +78,15 @@ export class Queue {
     return this.broker.queues[operation](PRINCIPAL, this.name, ...rest);
   }
 
-  async publish(jobs, { partition = 0, ...options } = {}) {
+  async publish(jobs, { partition = 0, transaction, ...options } = {}) {
     for (let at = 0; at < jobs.length; at += 5000) {
       const writes = [{ topic: this.topic, partition, batch: batchOf(jobs.slice(at, at + 5000), this.nowMs, options) }];
-      const [outcome] = await this.broker.topics.produce(PRINCIPAL, { writes, timeoutMs: 30_000, answerWhen: 'safe' });
+      const [outcome] = await this.broker.topics.produce(PRINCIPAL, {
+        writes,
+        timeoutMs: 30_000,
+        answerWhen: 'safe',
+        transaction,
+      });
       if (outcome instanceof WeirError) throw outcome;
     }
   }
@@ -114,8 +124,9 @@ export class Queue {
     return this.world.until(async () => holds(await this.stats()));
   }
 
-  async crash() {
+  async crash({ downMs = 0 } = {}) {
     this.node.process.crash();
+    await this.sleep(downMs);
     this.node = await startSimulatedBroker(this.world, this.node.settings);
   }
 }
