@@ -5,7 +5,7 @@
 import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { Input } from './codec/bytes.ts';
 import { compileDecoder } from './codec/decoder.ts';
-import { compileEncoder } from './codec/encoder.ts';
+import { type Encoder, compileEncoder } from './codec/encoder.ts';
 
 /** The trailers of a failed call. */
 export const ERROR_NAME_TRAILER = 'weir-error';
@@ -42,7 +42,7 @@ function compiled<T>(cache: Map<DescMessage, T>, schema: DescMessage, compile: (
 
 export function encoderOf<Schema extends DescMessage>(
   schema: Schema,
-): (message: MessageInitShape<Schema> | Outgoing<MessageShape<Schema>>) => Buffer {
+): Encoder<MessageInitShape<Schema> | Outgoing<MessageShape<Schema>>> {
   return compiled(encoders, schema, compileEncoder);
 }
 

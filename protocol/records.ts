@@ -50,10 +50,13 @@ export interface NewBatch {
   /** By default the offset after the last record's. */
   endOffset?: number;
   compression?: { id: number; compress(plain: Buffer): Buffer };
+  /** Memory that the batch is built at the start of, with one copy of each value, if it fits and is not compressed. */
+  memory?: Buffer;
 }
 
 const NO_PRODUCER = { id: NO_PRODUCER_ID, epoch: -1, baseSequence: -1 };
 const NO_HEADERS: readonly RecordHeader[] = [];
+const NO_FIELDS: readonly Buffer[] = [];
 
 function varintSizeBytes(value: number): number {
   let sizeBytes = 1;
@@ -75,7 +78,8 @@ function writeField(writer: Writer, field: Buffer | null): void {
 function writeRecord(writer: Writer, record: NewRecord, offsetDelta: number, baseTimestamp: number): void {
   const { key = null, value, headers = NO_HEADERS } = record;
   const timestampDelta = record.timestamp - baseTimestamp;
-  const headerFields = headers.flatMap((header) => [Buffer.from(header.key), header.value]);
+  const headerFields =
+    headers.length === 0 ? NO_FIELDS : headers.flatMap((header) => [Buffer.from(header.key), header.value]);
   let sizeBytes = 1 + varintSizeBytes(timestampDelta) + varintSizeBytes(offsetDelta);
   sizeBytes += fieldSizeBytes(key) + fieldSizeBytes(value) + varintSizeBytes(headers.length);
   for (const field of headerFields) sizeBytes += fieldSizeBytes(field);
@@ -87,13 +91,14 @@ function writeRecord(writer: Writer, record: NewRecord, offsetDelta: number, bas
   for (const field of headerFields) writeField(writer, field);
 }
 
-/** A whole batch with a valid CRC, in a buffer of its own. */
+/** A whole batch with a valid CRC, in a buffer of its own or in `memory`. */
 export function buildBatch(batch: NewBatch): Buffer {
   const { baseOffset = 0, records, producer = NO_PRODUCER, leaderEpoch = -1, attributes = 0, compression } = batch;
   const baseTimestamp = records[0]?.timestamp ?? NO_TIMESTAMP;
   let maxTimestamp = NO_TIMESTAMP;
   let offsetDelta = -1;
-  const plain = new Writer();
+  const { memory } = batch;
+  const plain = new Writer(memory?.subarray(BATCH_HEADER_BYTES));
   records.forEach((record, index) => {
     offsetDelta = record.offset === undefined ? index : record.offset - baseOffset;
     maxTimestamp = Math.max(maxTimestamp, record.timestamp);
@@ -110,7 +115,11 @@ export function buildBatch(batch: NewBatch): Buffer {
   header.int64(baseTimestamp).int64(maxTimestamp);
   header.int64(producer.id).int16(producer.epoch).int32(producer.baseSequence).int32(records.length);
 
-  const bytes = Buffer.concat([header.toBuffer(), ...(compressed ? [compressed] : plain.toParts())], sizeBytes);
+  const isInPlace = memory !== undefined && !compressed && sizeBytes <= memory.length;
+  if (isInPlace) header.toBuffer().copy(memory);
+  const bytes = isInPlace
+    ? memory.subarray(0, sizeBytes)
+    : Buffer.concat([header.toBuffer(), ...(compressed ? [compressed] : plain.toParts())], sizeBytes);
   renewCrc(bytes);
   return bytes;
 }

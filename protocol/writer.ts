@@ -34,9 +34,12 @@ export class Writer {
   private at = 0;
   private readonly parts: Buffer[] = [];
   private partsBytes = 0;
+  private readonly sharedFromBytes: number;
 
-  constructor(expectedBytes = FIRST_CHUNK_BYTES) {
-    this.chunk = Buffer.allocUnsafe(expectedBytes);
+  /** `room` is the size to expect, or memory to write into. All is copied into such memory, as far as it reaches. */
+  constructor(room: number | Buffer = FIRST_CHUNK_BYTES) {
+    this.chunk = typeof room === 'number' ? Buffer.allocUnsafe(room) : room;
+    this.sharedFromBytes = typeof room === 'number' ? SHARED_FROM_BYTES : Infinity;
   }
 
   get sizeBytes(): number {
@@ -127,7 +130,7 @@ export class Writer {
 
   /** Bytes with no length before them. */
   raw(bytes: Buffer): this {
-    if (bytes.length >= SHARED_FROM_BYTES) {
+    if (bytes.length >= this.sharedFromBytes) {
       this.cut();
       this.parts.push(bytes);
       this.partsBytes += bytes.length;

@@ -171,7 +171,7 @@ export class Partitions {
         const packed = await remote(principal, node, asked, signal);
         open.forEach((index, at) => (answers[index] = unpack(packed[at]!)));
         open = open.filter((index) => answers[index] instanceof WeirError && answers[index].kind !== 'invalid');
-        if (open.length > 0) throw answers[open[0]!];
+        if (open.length > 0) unwrap(answers[open[0]!]);
       };
       await forwarding.persist(locate, { ...options, repeat: 'harmless' }, attempt).catch((error: unknown) => {
         for (const index of open) answers[index] = asRefusal(error);

@@ -1,5 +1,5 @@
 /**
- * From the records of a publish to batches for partitions. Pure. It checks every record before it builds anything, and
+ * From the records of a publish to batches for partitions. It checks every record before it builds anything, and
  * a retry of an idempotent request is cut into the same batches, whenever and wherever it is planned.
  */
 import type { TopicRow } from '#metadata/rows';
@@ -7,6 +7,7 @@ import { BATCH_HEADER_BYTES, TRANSACTIONAL } from '#protocol/batch-header';
 import { partitionOfKey } from '#protocol/murmur2';
 import { MAX_PRIORITY, QUEUE_HEADERS, QUEUE_HEADER_PREFIX, queueHeaderProblem } from '#protocol/queue-headers';
 import { type NewBatch, type NewRecord, type RecordHeader, buildBatch } from '#protocol/records';
+import type { BufferPool } from '#runtime/buffer-pool';
 import { WeirError, invalid } from '#runtime/errors';
 import { MAX_BATCHES_PER_REQUEST, isNumbered } from '../topics/numbered-producers.ts';
 import { type TopicSettings, settingsOf } from '../topics/topic-configs.ts';
@@ -53,12 +54,15 @@ export interface Publication {
 export interface PlannedBatch {
   partition: number;
   batch: Buffer;
+  /** The loan that holds it. */
+  memory: Buffer;
   /** Of its records, in the publication. */
   indexes: number[];
 }
 
 export interface PlanOptions {
   topic: TopicRow;
+  buffers: BufferPool;
   nowMs: number;
   /** Places the records that have no key. */
   turn: number;
@@ -155,7 +159,10 @@ function checkPublication({ records, producer, sequence = 0 }: Publication, topi
 }
 
 /** The batches of one partition come in order. */
-export function planPublication(publication: Publication, { topic, nowMs, turn, stamp }: PlanOptions): PlannedBatch[] {
+export function planPublication(
+  publication: Publication,
+  { topic, buffers, nowMs, turn, stamp }: PlanOptions,
+): PlannedBatch[] {
   checkPublication(publication, topic);
   const { records, producer, sequence = 0 } = publication;
   const settings = settingsOf(topic);
@@ -200,12 +207,13 @@ export function planPublication(publication: Publication, { topic, nowMs, turn, 
     }
   });
 
-  return shares.map(({ partition, place, records: stored, indexes }) => {
+  return shares.map(({ partition, place, records: stored, indexes, sizeBytes }) => {
     const identity = producer
       ? { id: producer.id, epoch: place, baseSequence: sequence }
       : stamp?.(partition, stored.length);
-    const batch = buildBatch({ records: stored, producer: identity, attributes: stamp ? TRANSACTIONAL : 0 });
-    if (batch.length <= settings.maxBatchBytes) return { partition, batch, indexes };
+    const memory = buffers.take(sizeBytes);
+    const batch = buildBatch({ records: stored, memory, producer: identity, attributes: stamp ? TRANSACTIONAL : 0 });
+    if (batch.length <= settings.maxBatchBytes) return { partition, batch, memory, indexes };
     const sizes = `it takes ${batch.length} bytes, and the topic's max.message.bytes is ${settings.maxBatchBytes}`;
     throw refusalOf(indexes[0]!, invalid('MESSAGE_TOO_LARGE', sizes));
   });

@@ -46,7 +46,8 @@ export interface PublishRun {
 }
 
 interface Write {
-  batch: Buffer;
+  readonly batch: Buffer;
+  readonly memory: Buffer;
   readonly settle: (result: { baseOffset: number } | { failure: unknown }) => void;
 }
 
@@ -118,7 +119,7 @@ export class Publishing {
 
   private async submit(run: Run, publication: Publication): Promise<{ stored: Promise<Published> }> {
     const { principal, signal } = run;
-    const { clock, random } = this.context.runtime;
+    const { clock, random, buffers } = this.context.runtime;
     const topic = await this.topicOf(principal, publication, signal);
     if (this.pendingBytes >= MAX_PUBLISHING_BYTES) {
       throw retriable('BROKER_NOT_AVAILABLE', `${this.pendingBytes} bytes wait to be stored at this broker already`);
@@ -127,6 +128,7 @@ export class Publishing {
     this.turns.set(topic, turn + 1);
     const plan = planPublication(publication, {
       topic,
+      buffers,
       nowMs: Math.floor(clock.nowMs()),
       turn,
       stamp: stampOf(run, topic),
@@ -147,7 +149,7 @@ export class Publishing {
     const failures: unknown[] = [];
     let unanswered = plan.length;
     return new Promise((resolve, reject) => {
-      for (const { partition, batch, indexes } of plan) {
+      for (const { partition, batch, memory, indexes } of plan) {
         this.pendingBytes += batch.length;
         const settle: Write['settle'] = (result) => {
           this.pendingBytes -= batch.length;
@@ -162,7 +164,7 @@ export class Publishing {
           if (failures.length > 0) reject(failureOf(failures, plan.length));
           else resolve({ partitions, offsets, partitionCount: topic.shardIds.length });
         };
-        this.enqueue(run, topic, partition, { batch, settle });
+        this.enqueue(run, topic, partition, { batch, memory, settle });
       }
     });
   }
@@ -192,13 +194,13 @@ export class Publishing {
   /** Stores the first batches of the lane, and takes each out once it is safe. */
   private send({ principal, signal, transaction }: Run, { place, queue }: Lane): Promise<void> {
     let writes = firstCallOf(queue);
-    let isRetry = false;
+    let attempts = 0;
     const transactionalId = transaction?.transactionalId ?? null;
     const repeat = producerIdOf(writes[0]!.batch) < 0 ? 'never' : 'harmless';
     const locate = (): Node | undefined => this.forwarding.leaderOf(place);
     return this.forwarding.persist(locate, { repeat, signal }, async (node, limit) => {
+      const isRetry = attempts++ > 0;
       const batches = writes.map(({ batch }) => (isRetry ? asNew(batch) : batch));
-      isRetry = true;
       const outcomes = await this.appendThere(principal, node, { ...place, batches, transactionalId }, limit);
       // The lane has been failed already.
       limit.throwIfAborted();
@@ -208,6 +210,8 @@ export class Publishing {
         if (baseOffset instanceof WeirError) writes = sent.slice(index);
         sent[index]!.settle({ baseOffset: unwrap(baseOffset) });
         queue.shift();
+        // An attempt that failed may still be using the batch.
+        if (!isRetry) this.context.runtime.buffers.giveBack(sent[index]!.memory);
       }
     });
   }

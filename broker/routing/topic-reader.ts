@@ -117,7 +117,7 @@ export class TopicReader {
   /** For each broker in use: its fetch, and the arrivals from it. */
   private readonly uses = new Map<number, number>();
   private readonly changed = new Condition();
-  private failure: unknown;
+  private failure: Error | undefined;
 
   constructor(
     private readonly context: BrokerContext,
@@ -218,7 +218,7 @@ export class TopicReader {
         else this.accept(cursor, node, outcome);
       }
     } catch (error) {
-      this.failure ??= error;
+      this.failure ??= error as Error;
     }
     this.use(node.nodeId, -1);
     this.changed.notify();

@@ -6,6 +6,7 @@ import { setMaxListeners } from 'node:events';
 import { type Metadata, type ServerInterceptingCallInterface, status } from '@grpc/grpc-js';
 import type { Broker } from '#broker/create-broker';
 import { type Principal, anonymous } from '#broker/principal';
+import type { Encoder } from '#proto/codec/encoder';
 import { retriable, type WeirError } from '#runtime/errors';
 import type { Runtime } from '#runtime/runtime';
 import { type Deferred, deferred } from '#runtime/waiting';
@@ -107,7 +108,9 @@ export class Call implements CallContext, Transport {
     return this.reading.promise;
   }
 
-  write(message: Buffer): Promise<void> {
+  write<Message>(encode: Encoder<Message>, message: Message): Promise<void> {
+    const { buffers } = this.runtime;
+    const bytes = encode(message, (sizeBytes) => buffers.take(sizeBytes));
     return new Promise((resolve) => {
       if (this.ending.reason) return resolve();
       const done = (): void => {
@@ -115,7 +118,9 @@ export class Call implements CallContext, Transport {
         resolve();
       };
       this.writes.add(done);
-      this.raw.sendMessage(message, done);
+      // grpc-js copies the bytes into a frame before this returns.
+      this.raw.sendMessage(bytes, done);
+      buffers.giveBack(bytes);
     });
   }
 }

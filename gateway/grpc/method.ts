@@ -9,6 +9,7 @@ import type {
 } from '@bufbuild/protobuf';
 import type { Broker } from '#broker/create-broker';
 import type { Principal } from '#broker/principal';
+import type { Encoder } from '#proto/codec/encoder';
 import { type Outgoing, decoderOf, encoderOf } from '#proto/wire';
 import { messageOf } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
@@ -26,12 +27,12 @@ export interface CallContext {
   timeLeftMs(): number;
 }
 
-/** A call's messages as bytes. */
+/** A call's messages on the wire. */
 export interface Transport {
   /** Undefined after the last. One at a time. Rejects with the reason of `signal`. */
   read(): Promise<Buffer | undefined>;
   /** Resolves once the message has left the process or the call is over, so awaiting it bounds what a call holds. */
-  write(message: Buffer): Promise<void>;
+  write<Message>(encode: Encoder<Message>, message: Message): Promise<void>;
 }
 
 export type Reply<Schema extends DescMessage> = Outgoing<MessageShape<Schema>>;
@@ -82,7 +83,7 @@ function define<Input extends DescMessage, Output extends DescMessage>(
     descriptor: descriptor as unknown as DescMethod,
     run(context, transport) {
       const encode = encoderOf(descriptor.output);
-      return handle(context, requestsOf(descriptor.input, transport), (response) => transport.write(encode(response)));
+      return handle(context, requestsOf(descriptor.input, transport), (response) => transport.write(encode, response));
     },
   };
 }

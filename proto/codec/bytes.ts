@@ -25,17 +25,14 @@ export function sizeOfText(text: string): number {
 
 /** Fills a buffer whose size has been measured. */
 export class Output {
-  readonly buffer: Buffer;
   at = 0;
   private sizesUsed = 0;
 
   /** `sizes` are those of the texts, packed lists and nested messages, in the order in which they are written. */
   constructor(
-    sizeBytes: number,
+    readonly buffer: Buffer,
     private readonly sizes: readonly number[],
-  ) {
-    this.buffer = Buffer.allocUnsafe(sizeBytes);
-  }
+  ) {}
 
   varint(value: number | bigint): void {
     const { buffer } = this;

@@ -7,6 +7,7 @@ import { type Input, WireType } from './bytes.ts';
 import {
   type Scalar,
   type ValueType,
+  evaluate,
   hasPresence,
   messagesIn,
   symbolOf,
@@ -83,5 +84,5 @@ function messageSource(message: DescMessage): string {
 
 export function compileDecoder(root: DescMessage): (input: Input, end: number) => unknown {
   const source = `${messagesIn(root).map(messageSource).join('\n')} return read_${symbolOf(root)};`;
-  return new Function(source)() as (input: Input, end: number) => unknown;
+  return evaluate(source);
 }

@@ -4,7 +4,16 @@
  */
 import type { DescField, DescMessage } from '@bufbuild/protobuf';
 import { Output, WireType, sizeOfText, sizeOfVarint } from './bytes.ts';
-import { type ValueType, hasPresence, messagesIn, symbolOf, tagOf, valueTypeOf, wireTypeOf } from './fields.ts';
+import {
+  type ValueType,
+  evaluate,
+  hasPresence,
+  messagesIn,
+  symbolOf,
+  tagOf,
+  valueTypeOf,
+  wireTypeOf,
+} from './fields.ts';
 
 /** The two passes walk a value alike, and differ in the statements that they make of each step. */
 interface Pass {
@@ -96,15 +105,18 @@ function messageSource(message: DescMessage): string {
     function write_${symbolOf(message)}(m, out) { ${body(writing)} }`;
 }
 
-export function compileEncoder(root: DescMessage): (message: unknown) => Buffer {
+/** `allocate` gives the buffer to fill, of exactly that size. */
+export type Encoder<Message> = (message: Message, allocate?: (sizeBytes: number) => Buffer) => Buffer;
+
+export function compileEncoder(root: DescMessage): Encoder<unknown> {
   const helpers = { Output, sizeOfText, sizeOfVarint, int64, lengthOf };
   const source = `${messagesIn(root).map(messageSource).join('\n')}
-    return (message) => {
+    return (message, allocate = Buffer.allocUnsafe) => {
       const sizes = [];
-      const out = new Output(measure_${symbolOf(root)}(message, sizes), sizes);
+      const out = new Output(allocate(measure_${symbolOf(root)}(message, sizes)), sizes);
       write_${symbolOf(root)}(message, out);
       if (out.at !== out.buffer.length) throw new TypeError('a field of ${root.typeName} has the wrong type');
       return out.buffer;
     };`;
-  return new Function(...Object.keys(helpers), source)(...Object.values(helpers)) as (message: unknown) => Buffer;
+  return evaluate(source, helpers);
 }

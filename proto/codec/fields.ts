@@ -18,7 +18,7 @@ const SCALARS: Partial<Record<ScalarType, Scalar>> = {
 
 /** Of the field, or of each of its items. */
 export function valueTypeOf(field: DescField): ValueType {
-  const type = field.message ?? (field.enum ? 'int32' : SCALARS[field.scalar!]);
+  const type = field.message ?? (field.enum ? 'int32' : SCALARS[field.scalar]);
   const isSupportedMap = field.fieldKind === 'map' && field.mapKey === ScalarType.STRING && typeof type === 'string';
   if (!type || (field.fieldKind === 'map' && !isSupportedMap)) throw new Error(`${field.toString()} has no codec yet`);
   return type;
@@ -48,4 +48,11 @@ export function messagesIn(root: DescMessage): DescMessage[] {
 /** A name for a message's function. */
 export function symbolOf(message: DescMessage): string {
   return message.typeName.replaceAll('.', '_');
+}
+
+/** Runs `source`, which comes from descriptors alone, with `scope` as its variables. */
+export function evaluate<Result>(source: string, scope: Record<string, unknown> = {}): Result {
+  // eslint-disable-next-line @typescript-eslint/no-implied-eval
+  const run = new Function(...Object.keys(scope), source) as (...values: unknown[]) => Result;
+  return run(...Object.values(scope));
 }

@@ -96,9 +96,9 @@ export const streamMethods: Method[] = [
     const first = await requests.next(closing);
     if (first?.kind.case !== 'join') throw badRequest('The first request must be "join"');
     const consumer = broker.routing.newConsumer(principal, optionsOf(first.kind.value), { signal, closing });
-    let failure: unknown;
+    let failure: Error | undefined;
     const fail = (error: unknown): void => {
-      failure ??= error;
+      failure ??= error as Error;
       consumer.leave();
     };
     listen(consumer, requests, send, { signal, fail }).then(() => consumer.leave(), fail);

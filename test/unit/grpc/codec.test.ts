@@ -50,7 +50,7 @@ describe('the compiled codec', () => {
       { producer: { id: 7 }, records: [{}] },
       { producer: { partitionCount: 3 }, records: [{}] },
     ];
-    const merged = decoderOf(schema)(Buffer.concat(parts.map(encoderOf(schema))));
+    const merged = decoderOf(schema)(Buffer.concat(parts.map((part) => encoderOf(schema)(part))));
     expect(merged).toMatchObject({ producer: { id: 7n, partitionCount: 3 }, records: { length: 2 } });
     expect(decoderOf(PublishResponseSchema)(Buffer.from('08010a020203', 'hex')).partitions).toEqual([1, 2, 3]);
   });
