@@ -16,7 +16,7 @@ export default defineConfig({
     expect: { poll: { timeout: 20_000 } },
     projects: [
       tier('unit', { testTimeout: 30_000 }),
-      tier('simulation', { testTimeout: 600_000 }),
+      tier('simulation', { testTimeout: 600_000, server: { deps: { external: [/dist\/simulator-/] } } }),
       tier('kafka', { ...realProcesses, globalSetup: [...realProcesses.globalSetup, 'test/kafka/broker-setup.ts'] }),
       tier('system', realProcesses),
     ],

@@ -179,7 +179,7 @@ export class OwnedStream implements Stream {
 
   async trim(offset: number): Promise<void> {
     assert(offset <= this.safeOffset, 'a trim stays within what is safe');
-    if (offset <= this.startOffset) return;
+    if (offset <= this.startOffset) return this.services.trimmer.whenSettled();
     await this.whenCommitted(offset);
     await this.services.trimmer.trim(this, offset);
   }

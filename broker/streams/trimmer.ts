@@ -31,6 +31,11 @@ export class Trimmer {
     if (stream.startOffset < offset) throw retriable('NOT_LEADER_OR_FOLLOWER', 'the partition moved before the trim');
   }
 
+  /** A stream shows a new start as soon as the replica does. It is durable only once this resolves. */
+  whenSettled(): Promise<void> {
+    return this.metadata.whenSettled(this.signal);
+  }
+
   private startRound(): Round {
     const offsets = new Map<OwnedStream, number>();
     const done = this.previous.then(async () => {

@@ -167,7 +167,11 @@ export class Offsets {
         `The partition ends at offset ${log.safeOffset}; cannot delete up to ${offset}`,
       );
     }
-    if (offset <= log.startOffset) return log.startOffset;
+    if (offset <= log.startOffset) {
+      // Nothing more is to go, but an earlier try may not be durable yet.
+      await log.trim(offset);
+      return log.startOffset;
+    }
     const partition = await this.partitions.open(id);
     await partition.trim(offset);
     return partition.shard.log.startOffset;

@@ -57,7 +57,8 @@ async function auditPartition(client: Client, partition: PartitionModel): Promis
     end >= partition.knownEnd,
     `${partition.name}: offsets ${end} to ${partition.knownEnd}, acknowledged or read, were lost`,
   );
-  check(start >= partition.knownStart, `${partition.name}: deleted records came back: it starts at ${start}`);
+  const leastStart = client.history.hasLostEtcd ? partition.confirmedStart : partition.knownStart;
+  check(start >= leastStart, `${partition.name}: deleted records came back: it starts at ${start}`);
   partition.sawStart(start);
   for (let offset = start; offset < end;) {
     const next = await client.retry(() => fetchFrom(client, partition, { offset }));

@@ -1,5 +1,6 @@
 /** Tests of the simulator itself. */
 import { expect, test } from 'vitest';
+import { bundleSimulator, SAFEGUARDS } from './bundle.ts';
 import type { Fleet } from './fleet.ts';
 import { simulate, type SimulationOptions } from './simulate.ts';
 
@@ -19,14 +20,14 @@ test('one seed gives one run', async () => {
   expect(fingerprints.size).toBe(4);
 });
 
-/** The first seed that fails with `symptom` under the sabotage must pass without it. */
-async function expectCaught({ faults, sabotage }: SimulationOptions, symptom: RegExp): Promise<void> {
+const LOSS = /acknowledged or read.* lost|lost or doubled/;
+
+/** The first seed that loses a write under `weakened` must pass without the harm. */
+async function expectCaught(options: SimulationOptions, weakened: typeof simulate): Promise<void> {
   for (let seed = 1; seed <= 40; seed++) {
-    const failure = await simulate(seed, { setUp: 'lone', activity: 'none', faults, sabotage }).catch(
-      (error: unknown) => error,
-    );
-    if (!(failure instanceof Error && failure.name === 'Violation' && symptom.test(failure.message))) continue;
-    await simulate(seed, { setUp: 'lone', activity: 'none', faults });
+    const failure = await weakened(seed, options).catch((error: unknown) => error);
+    if (!(failure instanceof Error && failure.name === 'Violation' && LOSS.test(failure.message))) continue;
+    await simulate(seed, options);
     return;
   }
   expect.unreachable('the checker noticed nothing');
@@ -34,5 +35,15 @@ async function expectCaught({ faults, sabotage }: SimulationOptions, symptom: Re
 
 test('the checker finds the loss when the fsync is taken out', () => {
   const sabotage = ({ nodes: [{ machine }] }: Fleet) => void (machine.disk.fsync = 'lies');
-  return expectCaught({ faults: ['power cut'], sabotage }, /acknowledged or read.* lost/);
+  return expectCaught({ setUp: 'lone', activity: 'none', faults: ['power cut'] }, (seed, options) =>
+    simulate(seed, { ...options, sabotage }),
+  );
 });
+
+test.runIf(process.env.WEIR_TEST_FULL).each(Object.keys(SAFEGUARDS))(
+  'the checker finds the loss without the %s',
+  async (without) => {
+    const { faults } = SAFEGUARDS[without];
+    await expectCaught({ setUp: 'cluster', activity: 'none', faults }, (await bundleSimulator({ without })).simulate);
+  },
+);

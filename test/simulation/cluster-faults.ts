@@ -135,6 +135,7 @@ export const CLUSTER_WEATHER: Record<string, Fault> = {
     await wait(stage, [200, 3000]);
     await aim(stage, node);
     fleet.loseEtcd();
+    fleet.history.hasLostEtcd = true;
     await wait(stage, [1, 3000]);
     await Promise.all([fleet.restoreEtcd(), wait(stage, [100, 3000]).then(land)]);
   },

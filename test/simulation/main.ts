@@ -2,8 +2,8 @@
 import { InvalidArgumentError, Option, program } from 'commander';
 import { messageOf } from '#runtime/errors';
 import { ACTIVITIES } from './activities/table.ts';
-import { addCounts, ALL_FAULTS, simulate } from './simulate.ts';
-import { SAFEGUARDS, simulatorWithout } from './weakened.ts';
+import { bundleSimulator, SAFEGUARDS } from './bundle.ts';
+import { addCounts, ALL_FAULTS } from './simulate.ts';
 
 function wholeNumber(text: string): number {
   if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError('It must be a whole number of at most 9 digits.');
@@ -26,7 +26,7 @@ const { seeds, from, seed, verbose, activity, setUp, faults, without } = program
   .opts();
 
 const [first, count] = seed === undefined ? [from, seeds] : [seed, 1];
-const run = without ? await simulatorWithout(without) : simulate;
+const { simulate } = await bundleSimulator({ without });
 const options = {
   activity,
   setUp: without ? 'cluster' : setUp,
@@ -38,7 +38,7 @@ let failures = 0;
 let simulatedMs = 0;
 for (let current = first; current < first + count; current++) {
   try {
-    const outcome = await run(current, options);
+    const outcome = await simulate(current, options);
     addCounts(totals, outcome);
     simulatedMs += outcome.simulatedMs;
   } catch (error) {

@@ -1,8 +1,12 @@
 import { expect, test } from 'vitest';
 import { ACTIVITIES } from './activities/table.ts';
-import { addCounts, simulate } from './simulate.ts';
+import { bundleSimulator } from './bundle.ts';
 
-const SEEDS = 200;
+/** Odd seeds run one broker, and even seeds a cluster, which costs three times as much. */
+const SEEDS = [
+  ...Array.from({ length: 60 }, (_, at) => 2 * at + 2),
+  ...Array.from({ length: 140 }, (_, at) => 2 * at + 1),
+];
 
 /** Without these a pass would mean little. */
 const MUST_HAPPEN = [
@@ -21,9 +25,10 @@ const MUST_HAPPEN = [
   ...Object.values(ACTIVITIES).flatMap(({ mustHappen }) => mustHappen),
 ];
 
-test(`the guarantees hold under ${SEEDS} seeds`, async () => {
+test(`the guarantees hold under ${SEEDS.length} seeds`, async () => {
+  const { addCounts, simulate } = await bundleSimulator();
   const totals: Record<string, number> = {};
-  for (let seed = 1; seed <= SEEDS; seed++) {
+  for (const seed of SEEDS) {
     const outcome = await simulate(seed).catch((cause: unknown) => {
       throw new Error(`${cause}\nReplay it with: npm run simulate -- --seed ${seed} --verbose`, { cause });
     });

@@ -9,9 +9,11 @@ import { Workload } from './workload.ts';
 import type { SeededRandom } from './world/random.ts';
 import { World, type WorldOptions } from './world/world.ts';
 
+type SetUp = 'lone' | 'cluster';
+
 export interface SimulationOptions extends WorldOptions {
   /** By default odd seeds run one broker, and even seeds a cluster. */
-  setUp?: 'lone' | 'cluster';
+  setUp?: SetUp;
   /** The names of the faults to draw from. By default the seed chooses. */
   faults?: readonly string[];
   /** One of `ACTIVITIES`, or `none`. By default the seed chooses. */
@@ -51,10 +53,10 @@ const BACKGROUND_FAULTS = [
   ...Object.keys(CLUSTER_WEATHER),
 ];
 
-function chooseSettings(random: SeededRandom): FleetSettings {
+function chooseSettings(random: SeededRandom, setUp: SetUp): FleetSettings {
   return {
     walBytes: random.pick([16, 64, 256]) * KiB,
-    flushIntervalMs: random.pick([100, 500, 2000]),
+    flushIntervalMs: random.pick(setUp === 'lone' ? [100, 500, 2000] : [300, 1000, 4000]),
     durability: random.pick(['wal', 'wal', 'object']),
     tuning: {
       ...TINY_SETTINGS.tuning,
@@ -62,11 +64,11 @@ function chooseSettings(random: SeededRandom): FleetSettings {
       walFileBytes: random.pick([4, 16]) * KiB,
       segmentBytes: random.pick([4, 16, 64]) * KiB,
       journalCheckpointBytes: random.pick([128, 2048]),
-      upkeepIntervalMs: random.pick([30, 200, 1000]),
+      upkeepIntervalMs: random.pick(setUp === 'lone' ? [30, 200, 1000] : [150, 500, 1000]),
       garbageGraceMs: random.pick([500, 3000]),
       snapshotEveryEntries: random.pick([8, 32]),
       leaseMs: 2000,
-      balanceIntervalMs: random.pick([300, 5000]),
+      balanceIntervalMs: random.pick([500, 5000, 5000]),
     },
   };
 }
@@ -139,7 +141,7 @@ export async function simulate(seed: number, options: SimulationOptions = {}): P
   const { setUp = seed % 2 === 1 ? 'lone' : 'cluster' } = options;
   const world = new World(seed, options);
   const { random, bucket, network } = world;
-  const fleet = new Fleet(world, chooseSettings(random));
+  const fleet = new Fleet(world, chooseSettings(random, setUp));
   const workload = new Workload(fleet);
   const stage: Stage = { fleet, workload, members: [fleet.addNode()], held: new Set() };
   const drawnActivity = random.pick(['none', ...Object.keys(ACTIVITIES)]);

@@ -48,6 +48,8 @@ export class TopicModel {
 
 export class History {
   era = 0;
+  /** Then a deletion of records that was shown, and not acknowledged, may have been undone. */
+  hasLostEtcd = false;
   readonly topics = new Map<string, TopicModel>();
   readonly commits = new Map<string, CommitModel>();
   /** By the number that their records carry. */

@@ -45,6 +45,8 @@ export class PartitionModel {
   flushedBelow = 0;
   /** The highest start that a broker has shown or confirmed. */
   knownStart = 0;
+  /** The highest that it has confirmed. */
+  confirmedStart = 0;
   /** The highest offset that anybody has asked to delete up to. */
   deletableBelow = 0;
   /** Retention by size measures back from the log's end, which a loss can take back. */

@@ -70,6 +70,7 @@ export class Admin {
     if (outcome === 'retry') return client.backOff();
     if (outcome !== 'NONE') return;
     partition.sawStart(offset);
+    partition.confirmedStart = Math.max(partition.confirmedStart, offset);
     client.history.count('record deletions');
   }
 

@@ -1,12 +1,12 @@
 /**
- * The simulator over a copy of the broker from which one safeguard has been cut, to show that the checker notices. The
- * cuts are made in the text of the source while it is bundled, so the product has no switch for them.
+ * The simulator as one module, which runs faster than its files do through a loader. A safeguard can be cut out of the
+ * source on the way, to show that the checker notices. So the product has no switch for that.
  */
-import { readFile } from 'node:fs/promises';
+import { readFile, rm } from 'node:fs/promises';
 import { relative } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { build } from 'esbuild';
-import type { simulate } from './simulate.ts';
+import type * as simulator from './simulate.ts';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -67,9 +67,10 @@ export const SAFEGUARDS: Record<string, { faults: string[]; cuts: Cut[] }> = {
   },
 };
 
-export async function simulatorWithout(safeguard: string): Promise<typeof simulate> {
-  const uncut = new Set(SAFEGUARDS[safeguard].cuts);
-  const outfile = `${ROOT}dist/simulator-without-${safeguard}.mjs`;
+export async function bundleSimulator({ without }: { without?: string } = {}): Promise<typeof simulator> {
+  const uncut = new Set(without ? SAFEGUARDS[without].cuts : []);
+  // It lies in the project, so that it finds the packages.
+  const outfile = `${ROOT}dist/simulator-${process.pid}-${without ?? 'whole'}.mjs`;
   const load = async ({ path }: { path: string }) => {
     let contents = await readFile(path, 'utf8');
     for (const cut of uncut) {
@@ -87,6 +88,8 @@ export async function simulatorWithout(safeguard: string): Promise<typeof simula
     platform: 'node',
     format: 'esm',
     packages: 'external',
+    sourcemap: 'inline',
+    sourcesContent: false,
     logLevel: 'error',
     plugins: [
       {
@@ -98,6 +101,10 @@ export async function simulatorWithout(safeguard: string): Promise<typeof simula
       },
     ],
   });
-  for (const [file, text] of uncut) throw new Error(`${file} no longer holds the text to cut: ${text}`);
-  return (await import(pathToFileURL(outfile).href)).simulate;
+  try {
+    for (const [file, text] of uncut) throw new Error(`${file} no longer holds the text to cut: ${text}`);
+    return await import(pathToFileURL(outfile).href);
+  } finally {
+    await rm(outfile);
+  }
 }
