@@ -101,8 +101,11 @@ export class Consumer implements AsyncIterable<StoredRecord> {
   }
 
   /** For a transaction: the position after what the loop is on, and who may set it. */
-  static claimOf({ turn, join }: Consumer): MessageInitShape<typeof TransactRequest_OffsetsSchema> {
+  static async claimOf({ turn, join }: Consumer): Promise<MessageInitShape<typeof TransactRequest_OffsetsSchema>> {
     if (!turn || turn.offset < 0) throw badArgument("a transaction takes a consumer only inside that consumer's loop");
+    // A plain commit of an earlier position must not land after the transaction's, which it would undo.
+    turn.doneOffset = undefined;
+    await turn.member.withdraw(turn.batch);
     checkHeld(turn);
     const { topic, partition } = turn.batch;
     return { group: join.group, ...turn.member.identity, offsets: [{ topic, partition, offset: BigInt(turn.offset) }] };

@@ -73,6 +73,14 @@ export class Membership {
     this.uncommitted.set(`${partition} ${topic}`, { topic, partition, offset });
   }
 
+  /** Forgets what was noted of a partition. Once it resolves, no commit of this member names the partition. */
+  async withdraw({ topic, partition }: RecordBatch): Promise<void> {
+    this.uncommitted.delete(`${partition} ${topic}`);
+    await this.lastCommit.catch(() => undefined);
+    // A commit that failed has put its positions back.
+    this.uncommitted.delete(`${partition} ${topic}`);
+  }
+
   /** Resolves once all that has been noted is safe. */
   commit(): Promise<void> {
     if (this.uncommitted.size === 0) return this.lastCommit;

@@ -43,7 +43,7 @@ export class Transactions {
 
   async run(records: Readonly<Record<string, Iterable<NewRecord>>>, { consumer }: TransactOptions): Promise<void> {
     const steps = Object.entries(records).flatMap(([topic, each]) => publishSteps(topic, each));
-    if (consumer) steps.push({ kind: { case: 'offsets', value: Consumer.claimOf(consumer) } });
+    if (consumer) steps.push({ kind: { case: 'offsets', value: await Consumer.claimOf(consumer) } });
     if (steps.length === 0) return;
     const transactionalId = this.idleIds.pop() ?? `${this.idPrefix}${randomUUID()}`;
     steps.unshift({ kind: { case: 'start', value: { transactionalId } } });

@@ -16,7 +16,7 @@ const MAX_UNRECEIVED = 16_384;
 /** Payloads are reused in a ring, long after their jobs have been received. */
 const RING_JOBS = 4 * MAX_UNRECEIVED;
 /** A slower side stops publishing here. */
-const LONGEST_MS = 15_000;
+const LONGEST_MS = 10_000;
 const STALL_MS = 60_000;
 const GB = 1e9;
 

@@ -65,6 +65,7 @@ const PASSING = new Set([
   'OFFSET_NOT_AVAILABLE',
   'UNKNOWN_TOPIC_ID',
   'UNKNOWN_TOPIC_OR_PARTITION',
+  'UNSTABLE_OFFSET_COMMIT',
 ]);
 
 export class Forwarding {

@@ -1,4 +1,5 @@
 /** The operations of `Groups`, made at whichever broker coordinates the group. */
+import { retriable } from '#runtime/errors';
 import type { Node } from '../cluster/types.ts';
 import type { BrokerContext } from '../context.ts';
 import type { Groups } from '../groups/groups.ts';
@@ -45,7 +46,12 @@ export class GroupCalls {
       throwFirst(await groups.leave(principal, groupId, [{ memberId, instanceId: null }])),
     );
     this.commit = this.route('commit', 'harmless', (...call) => groups.commitOffsets(...call).then(throwFirst));
-    this.positions = this.route('positions', 'harmless', (...call) => groups.fetchOffsets(...call));
+    this.positions = this.route('positions', 'harmless', async (...call) => {
+      const positions = await groups.fetchOffsets(...call);
+      // Starting before a transaction's pending offset would repeat that transaction's work (KIP-447).
+      if (!positions.some((position) => position.isUnstable)) return positions;
+      throw retriable('UNSTABLE_OFFSET_COMMIT', "a transaction that moves the group's offsets has not ended");
+    });
     this.deleteOffsets = this.route('deleteOffsets', 'harmless', (...call) =>
       groups.deleteOffsets(...call).then(throwFirst),
     );

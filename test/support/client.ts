@@ -18,6 +18,13 @@ export function clientOf(servers: string | string[], options?: ClientOptions) {
   return client;
 }
 
+/** Makes a topic or a subscription in a cluster, where a takeover can leave the first try's outcome unknown. */
+export function ensure(create: () => Promise<unknown>) {
+  return eventually(() =>
+    create().catch((error) => (/ALREADY_EXISTS/.test(error.code) ? undefined : Promise.reject(error))),
+  );
+}
+
 export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   const all = [];
   for await (const item of items) all.push(item);

@@ -1,4 +1,5 @@
 /** The TypeScript client's producer, reader and group consumer, on a real broker. */
+import { build } from 'esbuild';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { connect, WeirError } from '#client/index';
 import { freePort } from '#cli/programs/ports';
@@ -21,6 +22,20 @@ async function topicWith(records, partitions = 1) {
   await weir.producer(topic).sendAll(records);
   return { weir, topic };
 }
+
+test("the package's main entry imports nothing of the broker", async () => {
+  const options = { bundle: true, packages: 'external', platform: 'node', tsconfigRaw: {} } as const;
+  const { metafile } = await build({
+    ...options,
+    entryPoints: ['./dist/client/index.js'],
+    metafile: true,
+    write: false,
+  });
+  const layers = Object.keys(metafile.inputs).map((path) => path.split('/')[1]);
+  expect(new Set(layers)).toEqual(new Set(['client', 'proto', 'runtime']));
+  const packages = Object.values(metafile.outputs)[0].imports.map(({ path }) => path);
+  expect(packages.filter((name) => !/^(node:|@grpc\/grpc-js$|@bufbuild\/protobuf)/.test(name))).toEqual([]);
+});
 
 describe('a producer', () => {
   test('stores what it is given, and tells where', async () => {
@@ -238,6 +253,8 @@ describe('a transaction', () => {
         if (record.json() === last) break;
       }
     }
-    await eventually(async () => expect(numbersOf(await collect(weir.read(output)))).toEqual([0, 10, 20, 30, 40, 50]));
+    const outputs = async () => numbersOf(await collect(weir.read(output)));
+    await eventually(async () => expect(await outputs()).toContain(50));
+    expect(await outputs()).toEqual([0, 10, 20, 30, 40, 50]);
   });
 });

@@ -1,7 +1,16 @@
 /** The programs in examples/, run as their page says. */
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { clientOf, collect, eventually, range, serverOf, startBalancer, startProgram } from '../support/client.ts';
+import {
+  clientOf,
+  collect,
+  ensure,
+  eventually,
+  range,
+  serverOf,
+  startBalancer,
+  startProgram,
+} from '../support/client.ts';
 import { describeCluster, startCluster } from '../support/cluster.ts';
 import { EXAMPLES_DIR, program } from '../support/programs.ts';
 import { describeWith } from '../support/programs-suite.ts';
@@ -48,8 +57,10 @@ await describeCluster(
       expect(await generating.exited).toMatchObject({ code: 0 });
       const [leaving, staying] = cluster.running;
       const weir = clientOf(serverOf(staying));
-      await weir.topics.create('numbers', { partitions: 4 });
-      await weir.queues.create('squares', { topic: 'numbers', maxAttempts: 3, backoffMs: 10, leaseMs: 5000 });
+      await ensure(() => weir.topics.create('numbers', { partitions: 4 }));
+      await ensure(() =>
+        weir.queues.create('squares', { topic: 'numbers', maxAttempts: 3, backoffMs: 10, leaseMs: 5000 }),
+      );
       await cluster.spread('numbers');
 
       const balancer = await startBalancer([leaving.ports.grpc, staying.ports.grpc]);

@@ -2,7 +2,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
-import { clientOf, eventually, range, serverOf, startProgram } from '../support/client.ts';
+import { clientOf, ensure, eventually, range, serverOf, startProgram } from '../support/client.ts';
 import { describeCluster, startCluster } from '../support/cluster.ts';
 
 const WORKER = fileURLToPath(new URL('../clients/node/worker.js', import.meta.url));
@@ -23,14 +23,16 @@ await describeCluster('a queue on three brokers', () => {
         .flatMap(([event, number, attempt, id]) => (event === kind ? { number: +number, attempt: +attempt, id } : []));
 
     const weir = clientOf(servers());
-    await weir.topics.create('jobs', { partitions: 6 });
-    await weir.queues.create('work', { topic: 'jobs', leaseMs: 2000, backoffMs: 10, maxAttempts: 0 });
+    await ensure(() => weir.topics.create('jobs', { partitions: 6 }));
+    await ensure(() => weir.queues.create('work', { topic: 'jobs', leaseMs: 2000, backoffMs: 10, maxAttempts: 0 }));
     let isPublishing = true;
     onTestFinished(() => void (isPublishing = false));
     async function* jobs() {
       for (let number = 0; isPublishing; number++) {
         yield { key: `${number}`, json: number };
         if (number % 20 === 0) await delay(25);
+        // On a busy machine the backlog would outgrow the workers.
+        while (isPublishing && number % 200 === 0 && number > eventsOf('finished').length + 500) await delay(100);
       }
     }
     const publishing = weir.producer('jobs').sendAll(jobs());
