@@ -154,6 +154,11 @@ const SOURCES = {
     return join(built, 'worker');
   },
 
+  /** Paths of programs that check the deployment files. */
+  helm: () => findOrInstall({ command: 'helm', packageName: 'kubernetes-helm' }, TOOLS_DIR),
+  'kube-apiserver': () => findOrInstall({ command: 'kube-apiserver', packageName: 'kubernetes-server' }, TOOLS_DIR),
+  'docker-compose': () => findOrInstall({ command: 'docker-compose', packageName: 'docker-compose' }, TOOLS_DIR),
+
   /** The path of grpcurl. */
   grpcurl: () => findOrInstall({ command: 'grpcurl', packageName: 'grpcurl' }, TOOLS_DIR),
 };
