@@ -129,6 +129,19 @@ export function payloadOf(bytes: Buffer, at = 0): Buffer {
   return bytes.subarray(at + BATCH_HEADER_BYTES, at + batchSizeBytes(bytes, at));
 }
 
+/** Of empty batches in a row, which compaction leaves, keeps only the last: kafka-go panics at the second. */
+export function withoutEmptyRuns(batches: Buffer): Buffer {
+  let parts: Buffer[] | undefined;
+  let from = 0;
+  for (let at = 0, next; at < batches.length; at = next) {
+    next = at + batchSizeBytes(batches, at);
+    if (recordCountOf(batches, at) > 0 || next === batches.length || recordCountOf(batches, next) > 0) continue;
+    (parts ??= []).push(batches.subarray(from, at));
+    from = next;
+  }
+  return parts ? Buffer.concat([...parts, batches.subarray(from)]) : batches;
+}
+
 export function readField(reader: Reader): Buffer | null {
   const sizeBytes = reader.varint();
   return sizeBytes < 0 ? null : reader.raw(sizeBytes);

@@ -14,5 +14,5 @@ export interface Sifter {
 
 /** Does everything on the calling thread, so the simulator can use it. */
 export const inlineSifter: Sifter = {
-  run: async (name, batches, sieve) => SIFTINGS[name](batches, sieve as never) as never,
+  run: (name, batches, sieve) => new Promise((resolve) => resolve(SIFTINGS[name](batches, sieve as never) as never)),
 };

@@ -169,7 +169,10 @@ export class OpenLog implements FrameLog {
     const work = async (): Promise<void> => {
       this.scrubbedPosition = position;
       await files.whenRead();
-      await betweenCommits(async () => tail.views(tail.startPosition, position).forEach((bytes) => bytes.fill(0)));
+      await betweenCommits(() => {
+        for (const bytes of tail.views(tail.startPosition, position)) bytes.fill(0);
+        return Promise.resolve();
+      });
       const scratch = { zeros: memory.zeros, block: memory.lastBlock };
       const writtenPosition = (): number => this.writtenPosition;
       await scrubFiles({ files, fileBytes, memory: scratch, writtenPosition, betweenCommits }, position);

@@ -2,6 +2,8 @@
 import type { ErasureRow, TopicRow } from '#metadata/rows';
 import type { View } from '#metadata/types';
 
+const DELETED_MEANWHILE = 'A topic was deleted meanwhile. Its records leave the bucket with it, in about an hour.';
+
 export function targetsOf(topics: readonly TopicRow[]): ErasureRow['targets'] {
   return topics.flatMap(({ shardIds }) => shardIds.map((shardId) => ({ shardId, endOffset: null })));
 }
@@ -22,6 +24,7 @@ export function deadLetterTopicsOf(view: View, names: readonly string[]): string
 export function nextStage(row: ErasureRow, view: View): Partial<ErasureRow> | undefined {
   if (row.stage === 'records' || row.stage === 'dead-letters') {
     if (row.targets.some(({ shardId }) => view.shards.get(shardId))) return undefined;
+    if (row.targets.length > 0) return { targets: [], warnings: [...row.warnings, DELETED_MEANWHILE] };
     const names = new Set([...row.deadLetterTopics, ...deadLetterTopicsOf(view, row.topics)]);
     const next = [...names]
       .filter((name) => !row.topics.includes(name))

@@ -8,6 +8,7 @@
  */
 import { NO_BYTES } from '#protocol/api';
 import { batchSizeBytes, recordCountOf } from '#protocol/batch-header';
+import { withoutEmptyRuns } from '#protocol/records';
 import { withDeadline } from '#runtime/clock';
 import { WeirError, invalid, retriable } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
@@ -259,6 +260,7 @@ export class Fetching {
     let totalBytes = 0;
     for (const outcome of outcomes) {
       if (outcome instanceof WeirError) continue;
+      outcome.batches = withoutEmptyRuns(outcome.batches);
       if (totalBytes > 0 && totalBytes + outcome.batches.length > maxBytes) outcome.batches = NO_BYTES;
       const { batches } = outcome;
       totalBytes += batches.length;

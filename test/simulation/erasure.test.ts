@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { KiB } from '#runtime/sizes';
 import { decodeBatches, keyedBatch, showRecord } from '../support/keyed-records.ts';
 import { PRINCIPAL } from '../support/simulated-broker.ts';
-import { Cluster } from '../unit/cluster/rig.ts';
+import { Cluster } from './cluster/rig.ts';
 import { onBench } from './topics/harness.ts';
 
 const KEY = '<secret key>';
@@ -84,6 +84,7 @@ test(
     expect(releases).toHaveLength(2);
 
     const { id } = await erase(b.broker);
+    await expect(queues.redrive(PRINCIPAL, 't')).rejects.toThrow('Erasure 1 is under way');
     expect(await untilDone(b.world, () => b.broker, id)).toMatchObject({ erasedRecords: 3, topics: ['t', 'dead'] });
     expect((await receive('t')).map(({ key }) => String(key))).toEqual(['a']);
     expect(await shown(b, 'dead')).toEqual([`1:${KEY}=kept`]);
@@ -141,6 +142,21 @@ test(
     await expect(erase(b.broker, 'missing')).rejects.toMatchObject({ code: 'UNKNOWN_TOPIC_OR_PARTITION' });
     await expect(erasures.describe(PRINCIPAL, 9)).rejects.toMatchObject({ code: 'RESOURCE_NOT_FOUND' });
     await expect(erasures.start(PRINCIPAL, { topic: 't', key: Buffer.alloc(2 ** 21) })).rejects.toThrow('limit');
+  }),
+);
+
+test(
+  'an erasure whose topic is deleted under it ends, and says that the bytes go later',
+  onBench(async (b) => {
+    await b.create();
+    await b.send(keyedBatch([`${KEY}=1`], { timestamp: b.nowMs }));
+    const [{ id }] = await Promise.all([
+      erase(b.broker),
+      b.world.sleep(1).then(() => b.topics.delete(PRINCIPAL, ['t'])),
+    ]);
+    expect(await untilDone(b.world, () => b.broker, id)).toMatchObject({
+      warnings: [expect.stringContaining('deleted')],
+    });
   }),
 );
 

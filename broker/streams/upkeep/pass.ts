@@ -47,7 +47,7 @@ export interface PassRewriter {
   /** The keys in it are left alone by this broker's merges. */
   readonly reserved: Set<string>;
   /** Gives the inputs that it replaced. */
-  rewrite(inputs: readonly SegmentRow[]): Promise<readonly SegmentRow[]>;
+  readonly rewrite: (inputs: readonly SegmentRow[]) => Promise<readonly SegmentRow[]>;
 }
 
 export class Pass {

@@ -6,7 +6,7 @@
  * merge, which sorts many segments by stream into full ones; and from then on is copied only to free dead neighbours.
  */
 import type { SegmentRow } from '#metadata/rows';
-import type { Tuning } from '../../settings.ts';
+import type { Tuning } from '#broker/settings';
 
 const FAN_IN = 16;
 export const MAX_INPUTS = 192;

@@ -11,7 +11,7 @@ import { type Sifter, inlineSifter } from '#protocol/sifter';
 import { sleep } from '#runtime/clock';
 import type { Runtime } from '#runtime/runtime';
 import { type TaskRuntime, Tasks } from '#runtime/tasks';
-import type { Tuning } from '../../settings.ts';
+import type { Tuning } from '#broker/settings';
 import type { Uploads } from '../uploads.ts';
 import { Collector } from './collector.ts';
 import { Pass } from './pass.ts';

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { TOPIC_CONFIGS } from '#broker/topics/config-table';
 import { describeTopicConfigs, editConfigs } from '#broker/topics/topic-configs';
@@ -51,6 +52,20 @@ describe('topic configs', () => {
     expect(() => editConfigs(configs, [{ name: 'min.compaction.lag.ms', value: '6' }])).toThrow(
       refusal('INVALID_CONFIG', 'max.compaction.lag.ms'),
     );
+  });
+
+  test("the manual lists each of Kafka's configs, as one with an effect or as one without", () => {
+    const page = readFileSync(new URL('../../../docs/topics.md', import.meta.url), 'utf8');
+    const [honoured, ignored] = page.split('## Configs')[1].split('\n## ')[0].split('have no effect');
+    const lists = (text, name) =>
+      [...text.matchAll(/^\|[^|]+/gm)]
+        .flatMap(([cell]) => cell.match(/[a-z*][a-z.*]+/g) ?? [])
+        .some((pattern) => new RegExp(`^${pattern.replaceAll('.', '\\.').replaceAll('*', '.+')}$`).test(name));
+    for (const [name, { documentation }] of TOPIC_CONFIGS) {
+      if (name.startsWith('weir.')) continue;
+      const hasEffect = !documentation.startsWith('No effect');
+      expect([name, lists(honoured, name), lists(ignored, name)]).toEqual([name, hasEffect, !hasEffect]);
+    }
   });
 
   test('a config given twice is refused', () => {

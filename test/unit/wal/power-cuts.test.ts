@@ -3,7 +3,7 @@ import { openWalFolder } from '#wal/folder';
 import { parseFrames } from '#wal/frame';
 import type { Frame, FrameLog } from '#wal/types';
 import { World } from '../../simulation/world/world.ts';
-import { append, content, scanAll, summary } from './frames.ts';
+import { append, content, scanAll, summary, whenDurable } from './frames.ts';
 
 /** Appends, reads and releases at random, on a disk that is sometimes slow or full. Returns every frame appended. */
 async function churn(world: World, log: FrameLog, problems: string[]): Promise<Frame[]> {
@@ -68,6 +68,48 @@ test('whenever the power is cut, a scan gives every durable frame and nothing th
   }
   expect(met.tornTails).toBeGreaterThan(30);
   expect(met.reusedFiles).toBeGreaterThan(30);
+});
+
+test('a scrub beside appends leaves no released byte in any file, and harms no frame wherever the power is cut', async () => {
+  const met = { finished: 0, cutShort: 0 };
+  for (let seed = 0; seed < 80; seed++) {
+    const world = new World(seed);
+    const { random } = world;
+    const machine = world.machine('a');
+    await world.run(async () => {
+      const { runtime } = machine.start();
+      const log = await (await openWalFolder(runtime, '/wal')).create('own', { cacheBytes: 8192, fileBytes: 16_384 });
+      const write = async (text: string, count: number) => {
+        const frames: Frame[] = [];
+        while (frames.length < count) {
+          frames.push(append(log, content(Buffer.alloc(random.pick([20, 900, 5000]), text))));
+          if (text === 'secret') log.release(log.durablePosition);
+          await world.sleep(random.latency([0, 3]));
+        }
+        return frames;
+      };
+      await write('secret', random.integer(1, 40));
+      const from = log.endPosition;
+      const frames = await write('kept', random.integer(0, 2));
+      await whenDurable(log);
+      log.release(from);
+      let isFinished = false;
+      const scrub = log.scrub().then(() => (isFinished = true));
+      frames.push(...(await write('kept', random.integer(0, 12))));
+      if (random.chance(0.4)) await scrub;
+      machine.powerCut();
+
+      const next = machine.start().runtime;
+      const found = await scanAll(await openWalFolder(next, '/wal'), 'own', from);
+      expect(summary(found), `seed ${seed}`).toEqual(summary(frames.slice(0, found.length)));
+      expect(found.at(-1)?.endPosition ?? from, `seed ${seed}`).toBeGreaterThanOrEqual(log.durablePosition);
+      met[isFinished ? 'finished' : 'cutShort']++;
+      for (const path of isFinished ? machine.disk.paths() : []) {
+        expect((await next.disk.readFile(path))?.includes('secret'), `seed ${seed}: ${path}`).toBe(false);
+      }
+    });
+  }
+  expect(Math.min(met.finished, met.cutShort)).toBeGreaterThan(5);
 });
 
 test('whenever the power is cut, the folder keeps each change that it had confirmed, and stays readable', async () => {
