@@ -1,7 +1,7 @@
 /** The sessions of one subscription at this broker: where their records are, and which of them may have any. */
 import type { SubscriptionRow } from '#metadata/rows';
-import type { Node } from '../../cluster/types.ts';
-import { asRefusal } from '../../topics/outcome.ts';
+import type { Node } from '#broker/cluster/types';
+import { asRefusal } from '#broker/topics/outcome';
 import { ATTEND, type Seat } from '../calls.ts';
 import { about, notFound, slotKeyOf } from '../catalog.ts';
 import { SEAT_MS, hasOneWorker } from '../coordinator.ts';

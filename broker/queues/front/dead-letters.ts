@@ -5,7 +5,7 @@
 import type { SubscriptionRow, TopicRow } from '#metadata/rows';
 import { sleep } from '#runtime/clock';
 import { retriable } from '#runtime/errors';
-import { quoted } from '../../topics/outcome.ts';
+import { quoted } from '#broker/topics/outcome';
 import { LIST_LETTERS, type LetterPlace, READ, REVIVE, type Revival, SPAN } from '../calls.ts';
 import { about } from '../catalog.ts';
 import { isLetterOf, readLetter } from '../dead-letter.ts';

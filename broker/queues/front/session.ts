@@ -8,8 +8,8 @@
 import { sleep } from '#runtime/clock';
 import { type WeirError, invalid, isTransient, retriable } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
-import type { Node } from '../../cluster/types.ts';
-import { asRefusal } from '../../topics/outcome.ts';
+import type { Node } from '#broker/cluster/types';
+import { asRefusal } from '#broker/topics/outcome';
 import { type Demand, LOOK, TAKE } from '../calls.ts';
 import { about } from '../catalog.ts';
 import { DEFAULT_RECEIVE_BYTES, MAX_RECEIVE_BYTES, MAX_RECEIVE_RECORDS } from '../limits.ts';

@@ -1,7 +1,7 @@
 /** Sorts settlements by partition, and takes each lot to its owner. */
 import type { SubscriptionRow, TopicRow } from '#metadata/rows';
 import { type WeirError, invalid } from '#runtime/errors';
-import { asRefusal, quoted } from '../../topics/outcome.ts';
+import { asRefusal, quoted } from '#broker/topics/outcome';
 import { SETTLE } from '../calls.ts';
 import { about } from '../catalog.ts';
 import type { LeaseEnd } from '../core/lease-history.ts';

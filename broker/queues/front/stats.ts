@@ -1,9 +1,9 @@
 /** The figures of a subscription and of a consumer group, gathered from the brokers that have them. */
 import type { SubscriptionRow, TopicRow } from '#metadata/rows';
 import { invalid } from '#runtime/errors';
-import type { Groups } from '../../groups/groups.ts';
-import { asRefusal, quoted } from '../../topics/outcome.ts';
-import { settingsOf } from '../../topics/topic-configs.ts';
+import type { Groups } from '#broker/groups/groups';
+import { asRefusal, quoted } from '#broker/topics/outcome';
+import { settingsOf } from '#broker/topics/topic-configs';
 import { COUNT_WORKERS, GROUP_OFFSETS, READERS, REPORT, SPAN } from '../calls.ts';
 import { about, slotKeyOf } from '../catalog.ts';
 import { COUNTERS } from '../core/deltas.ts';

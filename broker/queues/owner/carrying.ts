@@ -5,8 +5,8 @@
 import { type StoredRecord, buildBatch } from '#protocol/records';
 import { invalid } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
-import { notLeader } from '../../topics/lookup.ts';
-import { settingsOf } from '../../topics/topic-configs.ts';
+import { notLeader } from '#broker/topics/lookup';
+import { settingsOf } from '#broker/topics/topic-configs';
 import type { Revival } from '../calls.ts';
 import { Op } from '../core/deltas.ts';
 import { MAX_CARRIED_BYTES } from '../limits.ts';

@@ -7,7 +7,7 @@ import type { SubscriptionRow } from '#metadata/rows';
 import type { Timer } from '#runtime/clock';
 import type { WeirError } from '#runtime/errors';
 import { deferred, type Deferred } from '#runtime/waiting';
-import { asRefusal } from '../../topics/outcome.ts';
+import { asRefusal } from '#broker/topics/outcome';
 import type { Demand } from '../calls.ts';
 import { parseLease } from '../lease.ts';
 import type { Delivery } from '../types.ts';

@@ -1,8 +1,8 @@
 /** What subscriptions ask of any partition's owner: where its log starts and ends, and dead letters in and out. */
 import { WeirError } from '#runtime/errors';
-import type { Principal } from '../../principal.ts';
-import { settingsOf } from '../../topics/topic-configs.ts';
-import type { Topics } from '../../topics/topics.ts';
+import type { Principal } from '#broker/principal';
+import { settingsOf } from '#broker/topics/topic-configs';
+import type { Topics } from '#broker/topics/topics';
 import { APPEND, READ, SPAN } from '../calls.ts';
 import type { QueueServices } from './site.ts';
 import type { SubscribedPartition } from './subscribed-partition.ts';

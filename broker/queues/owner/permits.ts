@@ -7,7 +7,7 @@
 import type { SubscriptionRow } from '#metadata/rows';
 import type { Timer } from '#runtime/clock';
 import { abortable } from '#runtime/waiting';
-import { asRefusal } from '../../topics/outcome.ts';
+import { asRefusal } from '#broker/topics/outcome';
 import { PERMIT, type PermitRequest } from '../calls.ts';
 import { about, slotKeyOf } from '../catalog.ts';
 import type { PartitionQueue } from './partition-queue.ts';

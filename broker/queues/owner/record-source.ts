@@ -5,8 +5,8 @@ import { unreadableBatch } from '#protocol/find-by-time';
 import { type StoredRecord, readRecords } from '#protocol/records';
 import { WeirError } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
-import type { Stream } from '../../streams/types.ts';
-import type { CommittedLog } from '../../topics/committed-log.ts';
+import type { Stream } from '#broker/streams/types';
+import type { CommittedLog } from '#broker/topics/committed-log';
 
 export const RUN_READ_BYTES = MiB;
 /** For a record whose neighbours are not wanted. */

@@ -1,6 +1,6 @@
 /** What a queue tells about itself. */
 import { abortable } from '#runtime/waiting';
-import { asRefusal } from '../../topics/outcome.ts';
+import { asRefusal } from '#broker/topics/outcome';
 import type { LetterPlace, QueueReport } from '../calls.ts';
 import { COUNTERS } from '../core/deltas.ts';
 import type { PartitionQueueStats } from '../types.ts';

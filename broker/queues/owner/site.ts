@@ -1,8 +1,8 @@
 import type { TopicRow } from '#metadata/rows';
 import type { Tasks } from '#runtime/tasks';
-import type { BrokerContext } from '../../context.ts';
-import type { Shard } from '../../streams/types.ts';
-import type { CommittedLog } from '../../topics/committed-log.ts';
+import type { BrokerContext } from '#broker/context';
+import type { Shard } from '#broker/streams/types';
+import type { CommittedLog } from '#broker/topics/committed-log';
 import type { Catalog } from '../catalog.ts';
 import type { Router } from '../router.ts';
 import type { PartitionQueue } from './partition-queue.ts';

@@ -56,7 +56,10 @@ describe('in a cluster', () => {
       const session = await via[0].call('openWorker');
       const retried = session.receive({ maxRecords: 9 });
       if (fate === 'is drained') await via[2].node.stop();
-      else (via[2].node.process.crash(), cluster.wipe(3));
+      else {
+        via[2].node.process.crash();
+        cluster.wipe(3);
+      }
       await via[1].settle('ack', at(2));
       const again = await retried;
       while (again.length < 3) again.push(...(await session.receive({ maxRecords: 9 })));
