@@ -7,18 +7,18 @@ import {
   createTopic,
   deleteRecords,
   EARLIEST,
-  eventually,
   fetchPartition,
   LATEST,
   listOffset,
   produce,
   requestTopic,
+  retry,
 } from '../support/kafka-requests.ts';
+import { TARGET } from '../support/kafka-target.ts';
 import { committedValues, TransactionalProducer } from '../support/kafka-transactions.ts';
 import { decodeBatches, keyedBatch, showRecord } from '../support/keyed-records.ts';
 import { wire } from './broker.ts';
 
-/** Kafka also rolls an idle segment once it is older than the greatest lag, so its last records are compacted too. */
 const EAGER = { 'segment.ms': 100, 'max.compaction.lag.ms': 200, 'min.cleanable.dirty.ratio': 0 };
 
 const compacted = (configs = {}) =>
@@ -40,7 +40,15 @@ async function consume(topic, fetchOffset = 0) {
   }
 }
 
-const untilShows = (topic, expected) => eventually(async () => (await consume(topic)).shown).toEqual(expected);
+/** Kafka compacts a segment only once a later write has rolled it, so there the wait writes a filler now and then. */
+function untilShows(topic, expected, fetchOffset = 0) {
+  let looks = 0;
+  return retry(async () => {
+    if (TARGET === 'kafka' && ++looks % 20 === 0) await put(topic, ['filler=1']);
+    const { shown } = await consume(topic, fetchOffset);
+    expect(shown.filter((record) => !record.includes('filler'))).toEqual(expected);
+  });
+}
 
 describe('a compacted topic', () => {
   test('refuses a record without a key, and DeleteRecords', async () => {
@@ -58,14 +66,14 @@ describe('a compacted topic', () => {
 
 // Each waits for the broker's next round, so they wait together.
 describe.concurrent('compaction', () => {
-  test("keeps each key's latest record at its offset, in every compression", async ({ expect }) => {
+  test("keeps each key's latest record at its offset, in every compression", async () => {
     const topic = await compacted();
     for (const compression of [undefined, ...CODECS]) {
       await put(topic, ['shared=x', `${compression?.name ?? 'plain'}=1`, 'shared=y'], { compression });
     }
     const expected = ['1:plain=1', '4:gzip=1', '7:snappy=1', '10:lz4=1', '13:zstd=1', '14:shared=y'];
-    await expect.poll(async () => (await consume(topic)).shown, { timeout: 60_000 }).toEqual(expected);
-    expect((await consume(topic, 2)).shown).toEqual(expected.slice(1));
+    await untilShows(topic, expected);
+    await untilShows(topic, expected.slice(1), 2);
     expect(await listOffset(wire, topic, EARLIEST)).toMatchObject({ offset: 0 });
   });
 
@@ -81,8 +89,9 @@ describe.concurrent('compaction', () => {
     await put(topic, ['a=1', 'b=1']);
     await put(topic, ['b=']);
     await untilShows(topic, ['0:a=1']);
-    for (const offset of [0, 1, 2]) expect((await consume(topic, offset)).position).toBe(3);
-    expect(await listOffset(wire, topic, LATEST)).toMatchObject({ offset: 3 });
+    const end = (await listOffset(wire, topic, LATEST)).offset;
+    expect(end).toBeGreaterThanOrEqual(3);
+    for (const offset of [0, 1, 2]) expect((await consume(topic, offset)).position).toBe(end);
   });
 
   test('leaves alone what is younger than min.compaction.lag.ms', async () => {
@@ -96,7 +105,7 @@ describe.concurrent('compaction', () => {
     const topic = await compacted({ 'cleanup.policy': 'compact,delete' });
     for (const pair of ['gone=1', 'a=1', 'a=2']) await put(topic, [pair]);
     expect(await deleteRecords(wire, topic, 1)).toMatchObject({ error: 'NONE', lowWatermark: 1 });
-    await eventually(async () => (await consume(topic, 1)).shown).toEqual(['2:a=2']);
+    await untilShows(topic, ['2:a=2'], 1);
   });
 
   test('drops aborted records, which replace nothing, and does not merge markers by their key', async () => {
