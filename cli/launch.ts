@@ -1,8 +1,8 @@
 import { type Broker, createBroker } from '#broker/create-broker';
 import { type BrokerSettings, DEFAULT_TUNING, type Tuning } from '#broker/settings';
 import { serveGrpc } from '#gateway/grpc/serve';
-import { vitalRoutes, type Vitals } from '#gateway/http/routes';
 import { serveHttp } from '#gateway/http/server';
+import type { Vitals } from '#gateway/http/vitals';
 import { serveKafka } from '#gateway/kafka/serve';
 import { openStore } from '#objectstore/open-store';
 import { ThreadedInspector } from '#protocol/threaded-inspector';
@@ -126,7 +126,12 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     }
     const grpc = await serveGrpc(runtime, plan.grpc);
     closers.push(() => grpc.abort());
-    const http = await serveHttp(plan.http, vitalRoutes({ phase: () => phase, scrape: () => metrics.scrape() }), log);
+    const http = await serveHttp({
+      address: plan.http,
+      vitals: { phase: () => phase, scrape: () => metrics.scrape() },
+      hostNames: [plan.advertiseHost ?? plan.http.host],
+      log,
+    });
     closers.push(() => http.close());
     const drivers =
       plan.cluster &&
@@ -162,6 +167,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     }
     kafka.attach(broker);
     grpc.attach(broker);
+    http.attach(broker);
     phase = 'ready';
 
     let ending: Promise<void> | undefined;

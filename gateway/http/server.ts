@@ -1,9 +1,16 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { Broker } from '#broker/create-broker';
 import type { Logger } from '#runtime/log';
 import type { Address, Listener } from '#runtime/network';
 import { listenOn } from '#runtime/node/listen';
 import { KiB } from '#runtime/sizes';
-import { type Reply, type Route, textReply } from './routes.ts';
+import { BodyReader } from './body.ts';
+import { HttpError, failureOf } from './errors.ts';
+import { principalOf } from './principal.ts';
+import { type Reply, type Route, type Section, matchPath, textReply } from './routes.ts';
+import { SECTIONS } from './sections.ts';
+import { checkSite } from './site-guard.ts';
+import { VITALS, type Vitals } from './vitals.ts';
 
 const MAX_CONNECTIONS = 1024;
 const REQUEST_LIMITS = {
@@ -12,41 +19,102 @@ const REQUEST_LIMITS = {
   requestTimeout: 30_000,
   connectionsCheckingInterval: 1000,
 };
+const COMMON_HEADERS = {
+  'cache-control': 'no-store',
+  'content-security-policy': "default-src 'none'; frame-ancestors 'none'",
+  'cross-origin-opener-policy': 'same-origin',
+  'cross-origin-resource-policy': 'same-origin',
+  'referrer-policy': 'same-origin',
+  'x-content-type-options': 'nosniff',
+  'x-frame-options': 'DENY',
+};
 
-function dispatch(routes: Route[], request: IncomingMessage, response: ServerResponse): Reply | Promise<Reply> {
-  const [path] = (request.url ?? '').split('?', 1);
-  const method = request.method === 'HEAD' ? 'GET' : request.method;
-  const atPath = routes.filter((route) => route.path === path);
-  if (atPath.length === 0) return textReply(404, `not found; try ${routes.map((route) => route.path).join(', ')}`);
-  const route = atPath.find((candidate) => candidate.method === method);
-  if (route) return route.handle(request);
-  response.setHeader('allow', atPath.map((candidate) => candidate.method).join(', '));
-  return textReply(405, 'method not allowed');
+export interface HttpOptions {
+  address: Address;
+  vitals: Vitals;
+  log: Logger;
+  /** The public DNS names by which browsers reach this listener. */
+  hostNames?: readonly string[];
+  sections?: Section[];
 }
 
-/** Serves a table of routes. Closing the listener also closes its connections. */
-export async function serveHttp(address: Address, routes: Route[], log: Logger): Promise<Listener> {
-  async function answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
+export interface HttpGateway extends Listener {
+  /** Until then, only the vitals are served. */
+  attach(broker: Broker): void;
+}
+
+function notAllowed(methods: string[]): HttpError {
+  return new HttpError(405, 'method not allowed', { allow: methods.join(', ') });
+}
+
+class Dispatcher {
+  broker: Broker | undefined;
+  private readonly bodies = new BodyReader();
+  private readonly loaded = new Map<Section, Promise<Route[]>>();
+
+  constructor(private readonly options: HttpOptions) {}
+
+  async answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { vitals, log, sections = SECTIONS } = this.options;
+    const [path = ''] = (request.url ?? '').split('?', 1);
+    const method = request.method === 'HEAD' ? 'GET' : request.method;
+    const vital = VITALS.get(path);
+    const section = vital ? undefined : sections.find(({ prefix }) => `${path}/`.startsWith(`${prefix}/`));
+    const gone = new AbortController();
+    response.once('close', () => gone.abort(new HttpError(499, 'the client has gone')));
     let reply: Reply;
     try {
-      reply = await dispatch(routes, request, response);
+      if (section) reply = await this.call(section, request, { method, path, signal: gone.signal });
+      else if (!vital) throw new HttpError(404, 'not found');
+      else if (method !== 'GET') throw notAllowed(['GET']);
+      else reply = await vital(vitals);
     } catch (error) {
-      log.error({ err: error, url: request.url }, 'an HTTP request failed');
-      reply = textReply(500, 'internal error; see the log');
+      const failure = failureOf(error);
+      if (failure.status === 500) log.error({ err: error, path }, 'an HTTP request failed');
+      reply = section?.refusal(failure) ?? textReply(failure.status, failure.message);
+      if (error instanceof HttpError) reply.headers = { ...reply.headers, ...error.headers };
     }
     response.writeHead(reply.status, {
+      ...COMMON_HEADERS,
+      ...reply.headers,
       'content-type': reply.contentType,
       'content-length': Buffer.byteLength(reply.body),
-      'cache-control': 'no-store',
-      'x-content-type-options': 'nosniff',
     });
     response.end(reply.body);
   }
 
-  const server = createServer(REQUEST_LIMITS, (request, response) => void answer(request, response));
+  private async call(
+    section: Section,
+    request: IncomingMessage,
+    { method, path, signal }: { method: string | undefined; path: string; signal: AbortSignal },
+  ): Promise<Reply> {
+    const { headers, url = '' } = request;
+    checkSite(headers, section, this.options.hostNames ?? []);
+    if (!this.broker) throw new HttpError(503, 'the broker is starting');
+    const principal = await principalOf(request, this.broker);
+    if (!this.loaded.has(section)) this.loaded.set(section, section.routes(this.broker));
+    const others: string[] = [];
+    for (const route of await this.loaded.get(section)!) {
+      const params = matchPath(route.path, path);
+      if (!params) continue;
+      if (route.method === method) {
+        const query = new URLSearchParams(url.slice(path.length));
+        return route.handle({ principal, params, query, headers, signal, json: () => this.bodies.json(request) });
+      }
+      others.push(route.method);
+    }
+    throw others.length > 0 ? notAllowed(others) : new HttpError(404, 'not found');
+  }
+}
+
+/** Serves the vitals and the sections. Closing the listener also closes its connections. */
+export async function serveHttp(options: HttpOptions): Promise<HttpGateway> {
+  const dispatcher = new Dispatcher(options);
+  const server = createServer(REQUEST_LIMITS, (request, response) => void dispatcher.answer(request, response));
   server.maxConnections = MAX_CONNECTIONS;
   return {
-    address: await listenOn(server, address),
+    address: await listenOn(server, options.address),
+    attach: (broker) => void (dispatcher.broker = broker),
     close: () =>
       new Promise((resolve) => {
         server.close(() => resolve());
