@@ -2,9 +2,11 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import typescript from 'typescript-eslint';
 
+/** The parts of the `weir` command, which may use each other. */
+const COMMAND = ['cli', 'drills'];
 /** A layer imports only from the rows below its own. The client is for users and the command alone. */
 const LAYERS = [
-  ['cli'],
+  COMMAND,
   ['gateway'],
   ['broker'],
   ['metadata', 'wal'],
@@ -18,10 +20,9 @@ const SOURCE = LAYERS.flat();
 
 function importRule(layer) {
   const row = LAYERS.findIndex((names) => names.includes(layer));
-  const forbidden = LAYERS.slice(0, row + 1)
-    .flat()
-    .concat(layer === 'cli' ? [] : 'client')
-    .filter((name) => name !== layer);
+  const forbidden = COMMAND.includes(layer)
+    ? []
+    : [...LAYERS.slice(0, row + 1).flat(), 'client'].filter((name) => name !== layer);
   const patterns = [{ regex: '^(\\.\\./){2}', message: 'Import by layer name, as in #runtime/clock.' }];
   if (forbidden.length > 0) {
     patterns.push({
@@ -57,7 +58,9 @@ export default defineConfig(
   },
   SOURCE.map(importRule),
   {
-    files: SOURCE.filter((layer) => !['cli', 'client', 'proto'].includes(layer)).map((layer) => `${layer}/**/*.ts`),
+    files: SOURCE.filter((layer) => ![...COMMAND, 'client', 'proto'].includes(layer)).map(
+      (layer) => `${layer}/**/*.ts`,
+    ),
     ignores: ['runtime/node/**'],
     rules: {
       'no-restricted-globals': [

@@ -1,4 +1,5 @@
 import { Command } from 'commander';
+import { addDrillCommand } from '#drills/command';
 import { addClusterCommand } from './cluster/command.ts';
 import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
@@ -28,5 +29,6 @@ addQueueCommand(program);
 addGroupCommand(program);
 addRecordCommands(program);
 addMetadataCommand(program);
+addDrillCommand(program);
 
 program.parseAsync().catch(exitWith);

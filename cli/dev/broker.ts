@@ -37,16 +37,17 @@ export class DevBroker {
   constructor(
     readonly nodeId: number,
     readonly ports: ReturnType<typeof portsOf>,
-    shared: { dataDir: string; env: Record<string, string> },
+    shared: { dataDir: string; env: Record<string, string>; script?: string; flags?: readonly string[] },
   ) {
     const dataDir = join(shared.dataDir, `broker-${nodeId}`);
     const listeners = Object.entries(ports).map(([name, port]) => `--${name}=${LOOPBACK}:${port}`);
     const identity = [`--node-id=${nodeId}`, `--zone=zone-${nodeId}`, `--data-dir=${dataDir}`];
+    const { script = process.argv[1]!, flags = [] } = shared;
     this.logPath = `${dataDir}.log`;
     this.server = new Server({
       name: `broker ${nodeId}`,
       launcher: processLauncher(process.execPath),
-      args: [process.argv[1]!, 'serve', ...identity, ...listeners, `--drain-timeout=${DRAIN_TIMEOUT}`],
+      args: [script, 'serve', ...identity, ...listeners, `--drain-timeout=${DRAIN_TIMEOUT}`, ...flags],
       env: { ...Object.fromEntries(FOREIGN_VARIABLES.map((name) => [name, ''])), ...shared.env },
       ports: Object.values(ports),
       dataDir,
