@@ -24,14 +24,14 @@ async function topicWith(records, partitions = 1) {
 }
 
 test("the package's main entry imports nothing of the broker", async () => {
-  const options = { bundle: true, packages: 'external', platform: 'node', tsconfigRaw: {} } as const;
+  const options = { bundle: true, packages: 'external', platform: 'node', format: 'esm' } as const;
   const { metafile } = await build({
     ...options,
-    entryPoints: ['./dist/client/index.js'],
+    entryPoints: ['./client/index.ts'],
     metafile: true,
     write: false,
   });
-  const layers = Object.keys(metafile.inputs).map((path) => path.split('/')[1]);
+  const layers = Object.keys(metafile.inputs).map((path) => path.split('/')[0]);
   expect(new Set(layers)).toEqual(new Set(['client', 'proto', 'runtime']));
   const packages = Object.values(metafile.outputs)[0].imports.map(({ path }) => path);
   expect(packages.filter((name) => !/^(node:|@grpc\/grpc-js$|@bufbuild\/protobuf)/.test(name))).toEqual([]);
