@@ -5,6 +5,7 @@ import { inlineInspector, type BatchInspector } from '#protocol/batch-inspector'
 import { type Sifter, inlineSifter } from '#protocol/sifter';
 import type { Runtime } from '#runtime/runtime';
 import { openWalFolder } from '#wal/folder';
+import { Access } from './access/access.ts';
 import { ClusterAdmin } from './cluster/admin.ts';
 import { startIncarnation } from './cluster/incarnation.ts';
 import { LoneMembership } from './cluster/lone.ts';
@@ -39,6 +40,7 @@ export interface BrokerOptions {
 
 /** The operations that gateways call. The store and etcd stay the caller's to close. */
 export interface Broker {
+  readonly access: Access;
   readonly topics: Topics;
   readonly erasures: Erasures;
   readonly groups: Groups;
@@ -119,6 +121,8 @@ async function start(
     tuning,
   };
   listenForNews(context);
+  const access = new Access(context, settings.access);
+  onStop(() => access.stop());
   const topics = new Topics(context);
   const open = topics.openPartition.bind(topics);
   new Compactor(context, open);
@@ -134,6 +138,7 @@ async function start(
   );
   const admin = new ClusterAdmin({ context, store, liveness: membership, room: incarnation.engine.room });
   return {
+    access,
     topics,
     erasures,
     groups,

@@ -4,6 +4,12 @@ export interface Principal {
   readonly name: string;
   /** The address that the request came from. */
   readonly host: string;
+  /** Marks a broker's own work, which no rule binds. Only `asBroker` sets it, so no name can claim it. */
+  readonly isBroker?: true;
+}
+
+export function asBroker(job: string): Principal {
+  return { name: `Broker:${job}`, host: '', isBroker: true };
 }
 
 export function anonymous(host: string): Principal {

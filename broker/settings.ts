@@ -1,5 +1,6 @@
 import type { Durability, Endpoints } from '#metadata/rows';
 import { MiB } from '#runtime/sizes';
+import type { AccessSettings } from './access/access.ts';
 
 /** Sizes and times that users need not choose. Tests and the simulator shrink them. */
 export interface Tuning {
@@ -56,5 +57,7 @@ export interface BrokerSettings {
   durability: Durability;
   /** `accept`: start although a WAL with acknowledged writes is gone. */
   onLoss: 'refuse' | 'accept';
+  /** With it, whatever no ACL allows is denied. */
+  access?: AccessSettings;
   tuning: Tuning;
 }

@@ -224,7 +224,50 @@ export interface ErasureRow {
   problem: string | null;
 }
 
+export type ResourceType = 'topic' | 'group' | 'cluster' | 'transactional-id' | 'delegation-token' | 'user';
+export type PatternType = 'literal' | 'prefixed';
+export type AclOperation =
+  | 'all'
+  | 'read'
+  | 'write'
+  | 'create'
+  | 'delete'
+  | 'alter'
+  | 'describe'
+  | 'cluster-action'
+  | 'describe-configs'
+  | 'alter-configs'
+  | 'idempotent-write'
+  | 'create-tokens'
+  | 'describe-tokens'
+  | 'two-phase-commit';
+
+/** One of Kafka's ACLs. */
+export interface AclRow {
+  /** A digest of the other fields. */
+  id: string;
+  principal: string;
+  host: string;
+  resourceType: ResourceType;
+  patternType: PatternType;
+  resourceName: string;
+  operation: AclOperation;
+  permission: 'allow' | 'deny';
+}
+
+/** How far back a principal may read the topics that a pattern names. */
+export interface ReplayRow {
+  /** A digest of the principal and the pattern. */
+  id: string;
+  principal: string;
+  patternType: PatternType;
+  resourceName: string;
+  maxAgeMs: number;
+}
+
 export interface Rows {
+  acls: AclRow;
+  replays: ReplayRow;
   settings: SettingRow;
   topics: TopicRow;
   groups: GroupRow;

@@ -25,6 +25,23 @@ export const MIGRATIONS: readonly Migration[] = [
         configs JSON_TEXT NOT NULL,
         created_at_ms INTEGER NOT NULL
       );
+      CREATE TABLE acls (
+        id TEXT NOT NULL PRIMARY KEY,
+        principal TEXT NOT NULL,
+        host TEXT NOT NULL,
+        resource_type TEXT NOT NULL,
+        pattern_type TEXT NOT NULL,
+        resource_name TEXT NOT NULL,
+        operation TEXT NOT NULL,
+        permission TEXT NOT NULL
+      );
+      CREATE TABLE replays (
+        id TEXT NOT NULL PRIMARY KEY,
+        principal TEXT NOT NULL,
+        pattern_type TEXT NOT NULL,
+        resource_name TEXT NOT NULL,
+        max_age_ms INTEGER NOT NULL
+      );
       CREATE TABLE groups (id TEXT NOT NULL PRIMARY KEY, configs JSON_TEXT NOT NULL);
       CREATE TABLE shards (
         id INTEGER NOT NULL PRIMARY KEY,
@@ -99,6 +116,8 @@ export const MIGRATIONS: readonly Migration[] = [
 export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   settings: 'memory',
   topics: 'memory',
+  acls: 'memory',
+  replays: 'memory',
   groups: 'memory',
   shards: 'memory',
   incarnations: 'memory',

@@ -1,6 +1,6 @@
 /** What subscriptions ask of any partition's owner: where its log starts and ends, and dead letters in and out. */
 import { WeirError } from '#runtime/errors';
-import type { Principal } from '#broker/principal';
+import { asBroker } from '#broker/principal';
 import { settingsOf } from '#broker/topics/topic-configs';
 import type { Topics } from '#broker/topics/topics';
 import { APPEND, READ, SPAN } from '../calls.ts';
@@ -9,7 +9,7 @@ import type { SubscribedPartition } from './subscribed-partition.ts';
 
 const APPEND_TIMEOUT_MS = 10_000;
 /** The broker that took the request has decided on access already. */
-export const QUEUE_PRINCIPAL: Principal = { name: 'Broker:queues', host: '' };
+export const QUEUE_PRINCIPAL = asBroker('queues');
 
 /** Until retention by time drops the stored range that holds `offset`. */
 function retentionLeftMs({ topic, shard: { log } }: SubscribedPartition, offset: number, nowMs: number): number | null {
