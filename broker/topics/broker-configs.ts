@@ -2,6 +2,7 @@
 import type { Durability } from '#metadata/rows';
 import { formatAddress } from '#runtime/network';
 import type { Node } from '../cluster/types.ts';
+import { MAX_TRANSACTION_TIMEOUT_MS, TRANSACTIONAL_ID_EXPIRY_MS } from '../transactions/limits.ts';
 import { TOPIC_CONFIGS } from './config-table.ts';
 import type { ConfigDescription, ConfigType, ConfigValue } from './config-values.ts';
 import { MAX_FETCH_BYTES, PRODUCER_EXPIRY_MS } from './limits.ts';
@@ -46,6 +47,13 @@ export function describeBrokerConfigs(facts: BrokerFacts): ConfigDescription[] {
     fixed('log.retention.check.interval.ms', 'long', facts.retentionCheckMs, 'How often retention runs.'),
     fixed('log.retention.hours', 'int', 168, 'The same as log.retention.ms.'),
     fixed('producer.id.expiration.ms', 'int', PRODUCER_EXPIRY_MS, 'How long a partition remembers an idle producer.'),
+    fixed('transaction.max.timeout.ms', 'int', MAX_TRANSACTION_TIMEOUT_MS, 'The longest time-out of a transaction.'),
+    fixed(
+      'transactional.id.expiration.ms',
+      'int',
+      TRANSACTIONAL_ID_EXPIRY_MS,
+      'How long an idle transactional id is kept.',
+    ),
   ];
   const topicDefaults = [...TOPIC_CONFIGS]
     .filter(([, spec]) => spec.brokerName !== null)

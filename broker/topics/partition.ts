@@ -156,7 +156,9 @@ export class Partition implements Tenant {
       throw invalid('INVALID_TXN_STATE', `The batch of producer ${producerId} belongs to no open transaction`);
     }
     if (producer?.open) {
-      throw invalid('INVALID_TXN_STATE', `Producer ${producerId} has an open transaction from epoch ${producer.epoch}`);
+      // The coordinator has seen that one's marker become safe. So this owner has been replaced, and does not know yet.
+      const message = `Producer ${producerId} has an open transaction from epoch ${producer.epoch}`;
+      throw retriable('NOT_LEADER_OR_FOLLOWER', message);
     }
     if (this.committed.aborted.size < MAX_ABORTED_PER_PARTITION) return;
     const message = `The partition holds ${MAX_ABORTED_PER_PARTITION} aborted transactions, which is the limit`;

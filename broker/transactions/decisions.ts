@@ -9,6 +9,7 @@
 import type { Verdict } from '#protocol/markers';
 import { invalid, type WeirError } from '#runtime/errors';
 import type { Status, TransactionEntry } from './entries.ts';
+import { RESERVED_FOR_SHARDS_BYTES } from './limits.ts';
 import { SHARD_BYTES, type Transaction, idBytes, isPrepared } from './table.ts';
 import type { EndRequest, Holder, InitRequest, JoinRequest, ProducerIdentity } from './types.ts';
 
@@ -82,7 +83,7 @@ export function join(transaction: Transaction | undefined, request: JoinRequest,
   if (joining === 'explicit') {
     throw invalid('TRANSACTION_ABORTABLE', 'the partition or group has not been added to an open transaction');
   }
-  if (shardIds.length * SHARD_BYTES > now.spareBytes) throw full();
+  if (shardIds.length * SHARD_BYTES > now.spareBytes + RESERVED_FOR_SHARDS_BYTES) throw full();
   const joined = { kind: 'joined', transactionalId, shardIds } as const;
   if (status.state === 'Ongoing') return { entries: [joined], answer: status.number };
   const number = Math.max(status.number, now.slotEpoch * NUMBERS_PER_EPOCH) + 1;

@@ -9,4 +9,6 @@ export const TRANSACTIONAL_ID_EXPIRY_MS = 7 * 24 * 60 * MINUTE_MS;
 export const EXPIRY_INTERVAL_MS = 60 * MINUTE_MS;
 /** The transactional ids of one slot, with the partitions of their open transactions: about 100,000 ids. */
 export const MAX_SLOT_BYTES = 16 * MiB;
+/** Open transactions may take this much more, so that a slot that is full of ids still serves them. */
+export const RESERVED_FOR_SHARDS_BYTES = 4 * MiB;
 export const MAX_PATTERN_LENGTH = 1000;

@@ -17,6 +17,7 @@ import {
   untilServed,
 } from '../support/kafka-requests.ts';
 import { startTarget, TARGET, uniqueName } from '../support/kafka-target.ts';
+import { committedValues, READ_COMMITTED, TransactionalProducer } from '../support/kafka-transactions.ts';
 import { connectKafka } from '../support/kafka-wire.ts';
 
 let broker;
@@ -69,4 +70,31 @@ test.for(['restart', 'crashAndRestart'])('producers, consumers and groups carry 
     expect(await listOffset(wire, trimmed, EARLIEST)).toMatchObject({ offset: 1 });
   expect(await fetchOffset(wire, before.groupId, topic)).toMatchObject({ committedOffset: 4 });
   expect(await new Member(wire, before.groupId).heartbeat(before.identity)).toBe('NONE');
+});
+
+test.for(['restart', 'crashAndRestart'])('open and aborted transactions are as they were after %s', async (how) => {
+  let wire = await connect();
+  const [topic, producer, groupId] = [
+    await createTopic(wire),
+    await new TransactionalProducer(wire).start(),
+    uniqueName(),
+  ];
+  await producer.send(topic, ['aborted']);
+  await producer.finish('abort');
+  await producer.send(topic, ['open']);
+  await producer.sendOffset(groupId, topic, 7);
+
+  await broker[how]();
+  producer.wire = wire = await connect();
+  await untilServed(wire, topic);
+
+  expect(await fetchPartition(wire, topic, {}, READ_COMMITTED)).toMatchObject({
+    highWatermark: 3,
+    lastStableOffset: 2,
+    abortedTransactions: [{ producerId: producer.producerId, firstOffset: 0 }],
+  });
+  await producer.send(topic, ['more']);
+  await producer.finish('commit');
+  expect(await committedValues(wire, topic)).toEqual(['open', 'more']);
+  expect(await fetchOffset(wire, groupId, topic)).toMatchObject({ committedOffset: 7 });
 });

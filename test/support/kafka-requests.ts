@@ -3,9 +3,11 @@
  * its version decides which is sent. Those about one partition return that partition's part of the answer.
  */
 import { expect, vi } from 'vitest';
-import { batchSizeBytes, isWholeBatch } from '#protocol/batch-header';
 import { buildBatch, readRecords } from '#protocol/records';
+import { batchesIn } from './fetched-records.ts';
 import { uniqueName } from './kafka-target.ts';
+
+export { batchesIn };
 
 export const EARLIEST = -2;
 export const LATEST = -1;
@@ -88,15 +90,6 @@ export function fetchRequest(topic, partitions, fields = {}) {
 export async function fetchPartition(wire, topic, wanted = {}, { version, ...fields } = {}) {
   const { responses } = await wire.call('Fetch', fetchRequest(topic, [wanted], fields), version);
   return responses[0].partitions[0];
-}
-
-/** The whole batches in a fetched partition. A broker may send the start of one more. */
-export function batchesIn(records: Buffer) {
-  const batches = [];
-  for (let at = 0; isWholeBatch(records, at); at += batchSizeBytes(records, at)) {
-    batches.push(records.subarray(at, at + batchSizeBytes(records, at)));
-  }
-  return batches;
 }
 
 /** The values in a fetched partition whose batches are not compressed. */

@@ -12,6 +12,8 @@ const KAFKA_PROPERTIES = {
   'share.coordinator.state.topic.num.partitions': 1,
   'group.share.min.record.lock.duration.ms': 1000,
   'group.initial.rebalance.delay.ms': 0,
+  'transaction.state.log.num.partitions': 1,
+  'transaction.abort.timed.out.transaction.cleanup.interval.ms': 500,
 };
 
 /** Starts one broker of the target's kind. `crashAndRestart` is SIGKILL, then a start on the same port and data. */

@@ -1,7 +1,7 @@
 import { execFile, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { QUIET_LOGS } from './kafka.ts';
-import { program } from './programs.ts';
+import { program, type ProgramName } from './programs.ts';
 
 const CLIENT_TIMEOUT_MS = 150_000;
 
@@ -20,6 +20,7 @@ const TOOLS = {
   'delete-records': 'DeleteRecordsCommand',
   'log-dirs': 'LogDirsCommand',
   cluster: 'ClusterTool',
+  transactions: 'TransactionsCommand',
   'reassign-partitions': 'reassign.ReassignPartitionsCommand',
   'broker-api-versions': 'BrokerApiVersionsCommand',
 };
@@ -34,9 +35,9 @@ export function runClient(command: string, args: string[], stdin = '') {
   });
 }
 
-/** The command and first arguments that run a class of test/clients/java. */
-export async function javaCommand(mainClass: string) {
-  const { java, classpath } = await program('java-clients');
+/** The command and first arguments that run a class of test/clients/java, or of another compiled program. */
+export async function javaCommand(mainClass: string, from: ProgramName = 'java-clients') {
+  const { java, classpath } = await program(from);
   return { command: java, args: [...QUICK_JVM, '-cp', classpath, mainClass] };
 }
 
@@ -48,9 +49,10 @@ export async function startKafkaTools(bootstrap: string) {
   return {
     async run(tool: keyof typeof TOOLS, toolArgs: string[], stdin = '') {
       const mainClass = `org.apache.kafka.tools.${TOOLS[tool]}`;
-      jvm.stdin.write(
-        `${JSON.stringify({ mainClass, args: [...toolArgs, '--bootstrap-server', bootstrap], stdin })}\n`,
-      );
+      const server = ['--bootstrap-server', bootstrap];
+      // Both kafka-transactions and kafka-cluster have commands, and each wants the server on another side of them.
+      const line = tool === 'transactions' ? [...server, ...toolArgs] : [...toolArgs, ...server];
+      jvm.stdin.write(`${JSON.stringify({ mainClass, args: line, stdin })}\n`);
       const { value, done } = await outcomes.next();
       if (done) throw new Error(`the JVM exited during kafka-${tool}`);
       const { code, stdout, stderr } = JSON.parse(value);

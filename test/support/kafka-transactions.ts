@@ -1,10 +1,9 @@
 /** The transaction requests, over a KafkaWire. */
 import { expect } from 'vitest';
-import { baseOffsetOf, isControl, producerIdOf, TRANSACTIONAL } from '#protocol/batch-header';
+import { endOffsetOf, TRANSACTIONAL } from '#protocol/batch-header';
 import { ErrorCode } from '#protocol/generated/error-codes';
-import { readMarker } from '#protocol/markers';
-import { readRecords } from '#protocol/records';
-import { batchesIn, batchOf, fetchPartition, produceRequest, retry } from './kafka-requests.ts';
+import { batchesIn, committedRecordsIn } from './fetched-records.ts';
+import { batchOf, fetchPartition, produceRequest, retry } from './kafka-requests.ts';
 import { uniqueName } from './kafka-target.ts';
 
 export const READ_COMMITTED = { isolationLevel: 1 };
@@ -142,22 +141,14 @@ export class TransactionalProducer {
   }
 }
 
-/** The records that a read_committed consumer takes from one fetched partition, by the rule that Kafka's clients follow. */
-export function committedRecordsIn({ records, abortedTransactions }) {
-  const upcoming = [...(abortedTransactions ?? [])].sort((a, b) => a.firstOffset - b.firstOffset);
-  const aborting = new Set<number>();
-  return batchesIn(records).flatMap((batch) => {
-    while (upcoming[0]?.firstOffset <= baseOffsetOf(batch)) aborting.add(upcoming.shift().producerId);
-    if (!isControl(batch)) return aborting.has(producerIdOf(batch)) ? [] : readRecords(batch);
-    if (readMarker(batch)?.verdict === 'abort') aborting.delete(producerIdOf(batch));
-    return [];
-  });
-}
-
+/** Reads up to the last stable offset. */
 export async function committedValues(wire, topic, wanted = {}) {
   const fetched = await fetchPartition(wire, topic, wanted, READ_COMMITTED);
   expect(fetched).toMatchObject({ error: 'NONE' });
-  return committedRecordsIn(fetched).map(({ value }) => String(value));
+  const values = committedRecordsIn(fetched).map(({ value }) => String(value));
+  const fetchOffset = fetched.records.length > 0 ? endOffsetOf(batchesIn(fetched.records).at(-1)) : Infinity;
+  if (fetchOffset >= fetched.lastStableOffset) return values;
+  return [...values, ...(await committedValues(wire, topic, { ...wanted, fetchOffset }))];
 }
 
 export async function describeProducers(wire, topic, partition = 0) {

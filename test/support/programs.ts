@@ -65,9 +65,9 @@ async function pythonWith(requirements: string) {
   return join(venv, 'bin', 'python');
 }
 
-function kafkaLibsFromMaven() {
+function kafkaLibsFromMaven(client = 'java') {
   const remedy = "install Maven, or put the bin folder of Apache Kafka 4.4's download on PATH";
-  return jarsFromMaven('kafka', join(CLIENTS_DIR, 'java', 'pom.xml'), remedy);
+  return jarsFromMaven('kafka', join(CLIENTS_DIR, client, 'pom.xml'), remedy);
 }
 
 /** Debian keeps PostgreSQL's server off PATH. */
@@ -75,6 +75,16 @@ function debianPostgres() {
   const root = '/usr/lib/postgresql';
   const versions = existsSync(root) ? readdirSync(root).sort((a, b) => Number(b) - Number(a)) : [];
   return versions.map((version) => join(root, version, 'bin', 'postgres')).find(existsSync);
+}
+
+async function compileJava(client: string, libs: string) {
+  const jars = join(libs, '*');
+  const sources = filesIn(join(CLIENTS_DIR, client), /\.java$/);
+  const classes = await installOnce(TOOLS_DIR, nameFor(`${client}-clients`, sources), async (folder) => {
+    const javac = required('javac', 'install a JDK, 17 or newer');
+    await runInstaller(javac, ['-proc:none', '-cp', jars, '-d', folder, ...sources]);
+  });
+  return { java: java(), classpath: `${classes}:${jars}` };
 }
 
 const SOURCES = {
@@ -100,15 +110,10 @@ const SOURCES = {
   },
 
   /** `{ java, classpath }`: the jars, and the compiled programs of test/clients/java. */
-  async 'java-clients'() {
-    const jars = await program('kafka-jars');
-    const sources = filesIn(join(CLIENTS_DIR, 'java'), /\.java$/);
-    const classes = await installOnce(TOOLS_DIR, nameFor('java-clients', sources), async (folder) => {
-      const javac = required('javac', 'install a JDK, 17 or newer');
-      await runInstaller(javac, ['-proc:none', '-cp', jars.classpath, '-d', folder, ...sources]);
-    });
-    return { java: jars.java, classpath: `${classes}:${jars.classpath}` };
-  },
+  'java-clients': async () => compileJava('java', (await program('kafka-jars')).libs),
+
+  /** `{ java, classpath }`: Kafka Streams, and the compiled application of test/clients/streams. */
+  'kafka-streams': async () => compileJava('streams', kafkaLibsOnPath() ?? (await kafkaLibsFromMaven('streams'))),
 
   /** `{ java, classpath }`: Kafka Connect, with Debezium's PostgreSQL connector. */
   async connect() {

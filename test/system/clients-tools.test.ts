@@ -6,6 +6,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { startTarget, uniqueName } from '../support/kafka-target.ts';
 import { startKafkaTools } from '../support/kafka-tools.ts';
 import { createTopic, eventually, produceValues } from '../support/kafka-requests.ts';
+import { committedValues, TransactionalProducer } from '../support/kafka-transactions.ts';
 import { connectKafka } from '../support/kafka-wire.ts';
 import { describeWith } from '../support/programs-suite.ts';
 
@@ -120,6 +121,34 @@ await describeWith(['java-clients'], "Apache Kafka's tools", () => {
     expect(brokers[0].logDirs[0].partitions).toEqual([
       { partition: `${topic}-0`, size: expect.toSatisfy((size) => size > 61), offsetLag: 0, isFuture: false },
     ]);
+  });
+
+  test('kafka-transactions shows an open transaction, aborts it in one partition, and ends it in all', async () => {
+    const [topic, producer] = [
+      await createTopic(wire, { partitions: 2 }),
+      await new TransactionalProducer(wire).start(),
+    ];
+    const { transactionalId, producerId } = producer;
+    for (const partition of [0, 1]) {
+      await producer.send(topic, ['open'], { partition, timestamps: [Date.now() - 3_600_000] });
+      await produceValues(wire, topic, ['behind'], { partition });
+    }
+    const place = `--topic ${topic.name} --partition 0`;
+    expect(await kafka('transactions list')).toMatch(new RegExp(`${transactionalId}\\s+1\\s+${producerId}\\s+Ongoing`));
+    expect(await kafka(`transactions describe --transactional-id ${transactionalId}`)).toContain(`${topic.name}-1`);
+    expect(await kafka(`transactions describe-producers ${place}`)).toMatch(
+      new RegExp(`^${producerId}\\s+0\\s+-1\\s+0\\s+\\d+\\s+0\\s*$`, 'm'),
+    );
+    // It is old enough to be a suspect, but its coordinator knows it.
+    expect(await kafka('transactions find-hanging --broker-id 1')).not.toContain(topic.name);
+
+    await kafka(`transactions abort ${place} --start-offset 0`);
+    expect([await committedValues(wire, topic), await committedValues(wire, topic, { partition: 1 })]).toEqual([
+      ['behind'],
+      [],
+    ]);
+    await kafka(`transactions forceTerminateTransaction --transactionalId ${transactionalId}`);
+    await eventually(() => committedValues(wire, topic, { partition: 1 })).toEqual(['behind']);
   });
 
   test('kafka-cluster and kafka-broker-api-versions describe the broker', async () => {

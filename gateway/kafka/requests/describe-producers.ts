@@ -1,12 +1,13 @@
 /** DescribeProducers. A partition that a request repeats is answered once, so that the answer's size has a bound. */
-import { describeProducersApi } from '#protocol/generated/describe-producers';
+import type { Outgoing } from '#protocol/api';
+import { type PartitionResponse, describeProducersApi } from '#protocol/generated/describe-producers';
 import { defineHandler } from '../handler.ts';
 
 export const describeProducers = defineHandler({
   api: describeProducersApi,
   versions: [0, 0],
   async handle(request, { broker, principal, errorOf }) {
-    const describe = async (topic: string, partitionIndex: number) => {
+    const describe = async (topic: string, partitionIndex: number): Promise<Outgoing<PartitionResponse>> => {
       try {
         const producers = await broker.transactions.describeProducers(principal, { topic, partition: partitionIndex });
         const activeProducers = producers.map((producer) => ({

@@ -1,0 +1,120 @@
+/** Stock clients process each record once, while they and the brokers are killed, the brokers with their disks. */
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { describeCluster, KILLS, startCluster, waitFor } from '../support/cluster.ts';
+import { FollowedTopic, Supervised } from '../support/exactly-once.ts';
+import { javaCommand } from '../support/kafka-tools.ts';
+import { CLIENTS_DIR, program } from '../support/programs.ts';
+
+/** Each gives a command line from the brokers and two topics. */
+const COPIERS = {
+  Java: async () => {
+    const { command, args } = await javaCommand('Copier');
+    return (...rest) => [command, ...args, ...rest];
+  },
+  librdkafka: async () => {
+    const python = await program('confluent-kafka');
+    return (...rest) => [python, join(CLIENTS_DIR, 'python', 'copier.py'), ...rest];
+  },
+  KafkaJS:
+    () =>
+    (...rest) => [process.execPath, join(CLIENTS_DIR, 'kafkajs-copier.js'), ...rest],
+  'franz-go': async () => {
+    const binary = await program('go-clients');
+    return (brokers, from, to) => [binary, 'copier', brokers, `${from},${to}`];
+  },
+};
+
+const bootstrapOf = (cluster) => cluster.running.map(({ bootstrap }) => bootstrap).join(',');
+
+/** Waits until `output` has as many records as had been sent at the call. */
+async function caughtUp(output, sent, programs) {
+  const count = sent.flat().length;
+  await waitFor(async () => {
+    await output.catchUp();
+    const errors = programs.map(({ errors }) => errors).join('\n\n');
+    expect(output.records.flat().length, errors).toBeGreaterThanOrEqual(Math.max(1, count));
+  });
+}
+
+async function replaceBroker(cluster, round: number, meanwhile: () => void) {
+  const nodeId = 1 + (round % 3);
+  await cluster.destroy(nodeId);
+  meanwhile();
+  await cluster.whole();
+  await cluster.brokers.get(nodeId).start();
+  await cluster.whole();
+}
+
+async function expectNothingOpen(cluster, topics) {
+  for (const topic of topics) await waitFor(async () => expect(await topic.catchUp()).toBe(true));
+  for (const weir of cluster.running) expect(weir.output()).not.toMatch(/^weir: |"level":(50|"error")/m);
+}
+
+await describeCluster(
+  'exactly once',
+  () => {
+    test('a chain of four clients, which abort at random and are killed, copies every record once and in order', async () => {
+      const cluster = await startCluster({ etcdMembers: 1 });
+      const topics = [await FollowedTopic.create(cluster, 'input')];
+      const copiers = [];
+      for (const [client, prepare] of Object.entries(COPIERS)) {
+        const [from, to] = [topics.at(-1), await FollowedTopic.create(cluster, `by-${client}`)];
+        const commandLine = await prepare();
+        topics.push(to);
+        copiers.push(new Supervised(() => commandLine(bootstrapOf(cluster), from.name, to.name)));
+      }
+      const feed = await topics[0].feed(String);
+      for (let round = 0; round < KILLS; round++) {
+        await caughtUp(topics.at(-1), feed.sent, copiers);
+        const victims = copiers.filter((_, index) => index % 2 === round % 2);
+        await replaceBroker(cluster, round, () => victims.forEach((copier) => copier.kill()));
+      }
+      await waitFor(() => expect(copiers.map((copier) => copier.count('abort'))).not.toContain(0));
+      const sent = await feed.stop();
+      await caughtUp(topics.at(-1), sent, copiers);
+      await expectNothingOpen(cluster, topics);
+      for (const topic of topics) expect(topic.values, topic.name).toEqual(sent);
+    });
+
+    test('Kafka Streams counts exactly through a repartition, and restores its store from the changelog', async () => {
+      const cluster = await startCluster({ etcdMembers: 1 });
+      const [words, counts] = [
+        await FollowedTopic.create(cluster, 'words'),
+        await FollowedTopic.create(cluster, 'counts'),
+      ];
+      const folder = await mkdtemp(join(tmpdir(), 'weir-streams-'));
+      onTestFinished(() => rm(folder, { recursive: true, maxRetries: 5 }));
+      const { command, args } = await javaCommand('WordCounter', 'kafka-streams');
+      // Each process gets an empty folder, and with it a new transactional id: its predecessor's transaction times out.
+      let launches = 0;
+      const counter = new Supervised(() => [
+        command,
+        `-Djava.io.tmpdir=${folder}`,
+        ...args,
+        bootstrapOf(cluster),
+        'words',
+        'counts',
+        join(folder, `${launches++}`),
+      ]);
+      const feed = await words.feed((index) => `word-${(index * index) % 23}`);
+      for (let round = 0; round < KILLS; round++) {
+        await caughtUp(counts, feed.sent, [counter]);
+        await replaceBroker(cluster, round, () => round % 3 === 1 && counter.kill());
+      }
+      const sent = await feed.stop();
+      await caughtUp(counts, sent, [counter]);
+      await expectNothingOpen(cluster, [counts]);
+
+      const expected = {};
+      for (const word of sent.flat()) (expected[word] ??= []).push(expected[word].length + 1);
+      const emitted = {};
+      for (const { key, value } of counts.records.flat()) (emitted[key] ??= []).push(Number(value));
+      expect(emitted).toEqual(expected);
+      expect(counter.count('restored')).toBeGreaterThan(0);
+    });
+  },
+  ['java-clients', 'confluent-kafka', 'kafka-streams'],
+);
