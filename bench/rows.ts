@@ -3,11 +3,12 @@ import * as times from './cluster-times.ts';
 import type { Scenario } from './measure.ts';
 import { jobs } from './queues/scenario.ts';
 import * as scenarios from './scenarios.ts';
+import { shareJobs } from './share.ts';
 
 export interface Row {
   name: string;
   /** `--row` also takes this, for all the rows that have it. */
-  part: 'one-broker' | 'cluster' | 'queues' | 'cluster-times';
+  part: 'one-broker' | 'cluster' | 'queues' | 'share-groups' | 'cluster-times';
   scenario: Scenario;
   /** The sides to compare: Weir's, then the peer's. */
   sides: [string, string];
@@ -75,6 +76,7 @@ export const ROWS: Row[] = [
     ['queue-rabbitmq', jobs, 'RabbitMQ', JOBS, 1, 3],
     ['queue-nats', jobs, 'NATS', JOBS, 0.7, 1.5],
   ]),
+  ...rowsOf('share-groups', [['share-group', shareJobs, 'Kafka', JOBS, 0.8, 1.5]]),
   bounded('takeover', times.takeover, 'Weir', SECONDS, 6),
   bounded('takeover-controller', times.takeover, 'Weir, the controller', SECONDS, 6),
   bounded('move-10mb', times.move, 'Weir, 10 MB', SECONDS, 1),

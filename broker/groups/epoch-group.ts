@@ -21,7 +21,7 @@ import {
   subscriptionBytes,
   type EpochMember,
 } from './epoch-member.ts';
-import { MAX_MEMBERS, MAX_MEMBERS_BYTES, MAX_PATTERNS_PER_GROUP } from './limits.ts';
+import { MAX_MATCHED_TOPICS, MAX_MEMBERS, MAX_MEMBERS_BYTES, MAX_PATTERNS_PER_GROUP } from './limits.ts';
 import type { OffsetKey } from './offsets.ts';
 import { fencedInstance, unknownMember } from './roster.ts';
 import type { TopicSource } from './topic-index.ts';
@@ -146,7 +146,7 @@ export class EpochGroup {
     call: EpochCall,
   ): EpochMember {
     const { memberId } = next;
-    this.checkRoom(former, next, call.spareBytes);
+    this.checkRoom(former, next, call);
     if (former && former.memberId !== memberId) this.remove(former.memberId);
     if (next !== former) this.put(next);
     if (!former || !subscribeAlike(former, next)) this.raiseEpoch();
@@ -295,9 +295,12 @@ export class EpochGroup {
     this.header = { ...this.header, targetEpoch: this.header.epoch, topicsHash };
   }
 
-  private checkRoom(former: EpochMember | undefined, next: EpochMember, spareBytes: number): void {
-    if (next === former) return;
+  private checkRoom(former: EpochMember | undefined, next: EpochMember, { spareBytes, topics }: EpochCall): void {
     const refuse = (message: string): WeirError => invalid('GROUP_MAX_SIZE_REACHED', message);
+    if (next.pattern !== '' && topics.matching(next.pattern).length > MAX_MATCHED_TOPICS) {
+      throw refuse(`a pattern may match at most ${MAX_MATCHED_TOPICS} topics`);
+    }
+    if (next === former) return;
     const growthBytes = subscriptionBytes(next) - (former ? subscriptionBytes(former) : 0);
     if (!former && this.size >= MAX_MEMBERS) throw refuse(`a group has at most ${MAX_MEMBERS} members`);
     if (this.subscriptionsBytes + growthBytes > MAX_MEMBERS_BYTES) {

@@ -1,4 +1,5 @@
 /** A member of a consumer (KIP-848) or share (KIP-932) group, and how it is walked towards its target. Pure. */
+import { MAX_TOPIC_NAME_LENGTH } from '../topics/limits.ts';
 import { sameKeys, type PartitionKey } from './assignment.ts';
 import type { MemberIdentity, Protocol } from './types.ts';
 
@@ -57,8 +58,9 @@ export function newMember({ memberId, instanceId }: MemberIdentity): EpochMember
   };
 }
 
+/** Leaves out what is too long to be a topic's name. */
 export function distinctNames(names: readonly string[]): string[] {
-  return [...new Set(names)].sort();
+  return [...new Set(names.filter(({ length }) => length <= MAX_TOPIC_NAME_LENGTH))].sort();
 }
 
 /** At least the stored size, without the partitions. */

@@ -15,6 +15,8 @@ export const MAX_ASSIGNMENTS_BYTES = 2 * MiB;
 export const MAX_PATTERN_LENGTH = 4096;
 export const MAX_PATTERN_INSTRUCTIONS = 10_000;
 export const MAX_PATTERNS_PER_GROUP = 100;
+/** With this many, a member's entry still fits the journal. */
+export const MAX_MATCHED_TOPICS = 50_000;
 export const MAX_CACHED_PATTERNS = 1000;
 export const MAX_SUBSCRIBED_TOPICS = 10_000;
 /** How soon a member asks again while it waits for partitions that others have to give up. */

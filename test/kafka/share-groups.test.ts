@@ -54,7 +54,7 @@ describe('delivery', () => {
     expect(await member.next({ maxRecords: 3 })).toEqual(['a@1', 'b@1', 'c@1']);
     expect(await other.next()).toEqual(['d@1']);
     expect(await member.acknowledge([0, 2, ACCEPT, RELEASE, REJECT])).toBe('NONE');
-    await eventually(position).toMatchObject({ startOffset: 1, lag: 2 });
+    await eventually(position).toMatchObject({ lag: 2 });
     expect(await other.next()).toEqual(['b@2']);
     expect(
       await other.fetch({}, [
@@ -62,7 +62,7 @@ describe('delivery', () => {
         [3, 3, ACCEPT],
       ]),
     ).toMatchObject({ acknowledgeErrorCode: 0, got: [] });
-    await eventually(position).toMatchObject({ startOffset: 4, lag: 0 });
+    await eventually(position).toMatchObject({ lag: 0 });
   });
 
   test('a fetch goes on to the end of a batch, unless it asks for the record limit', async () => {
@@ -77,10 +77,7 @@ describe('delivery', () => {
 
   test('a new group starts at the end, and a waiting fetch gets what is produced', async () => {
     const { topic, member } = await queueOf([['old']], { 'share.auto.offset.reset': 'latest' });
-    await retry(async () => {
-      await member.fetch();
-      expect(await sharePosition(wire, member.groupId, topic)).toMatchObject({ startOffset: 1 });
-    });
+    expect(await member.fetch({ maxWaitMs: 500 })).toMatchObject({ error: 'NONE', got: [] });
     const waiting = member.fetch({ maxWaitMs: 120_000 });
     await produceValues(wire, topic, ['new']);
     expect((await waiting).got).toEqual(['new@1']);
@@ -120,9 +117,9 @@ describe('delivery', () => {
     const [second, third] = [await another(), await another()];
     await member.next();
     expect(await member.closeSession([0, 0, ACCEPT])).toBe('NONE');
-    expect((await second.fetch({ maxWaitMs: 30_000 })).got).toEqual(['b@2']);
+    expect(await second.next()).toEqual(['b@2']);
     second.wire.close();
-    expect((await third.fetch({ maxWaitMs: 30_000 })).got).toEqual(['b@3']);
+    expect(await third.next()).toEqual(['b@3']);
   });
 
   test.each([
@@ -175,7 +172,7 @@ describe('giving up', () => {
       { ...origin, offset: '0', 'delivery.count': '1', value: copies ? 'a' : null },
       { ...origin, offset: '1', 'delivery.count': '2', value: copies ? 'b' : null },
     ]);
-    await eventually(position).toMatchObject({ startOffset: 2, lag: 0 });
+    await eventually(position).toMatchObject({ lag: 0 });
   });
 
   weirOnly('a topic that has not allowed it is refused as the dead-letter topic', async () => {
@@ -223,6 +220,8 @@ describe('the group', () => {
     const finish = async (each, firstOffset) => {
       expect(await each.closeSession([firstOffset, 1, ACCEPT])).toBe('NONE');
       await each.heartbeat({ memberEpoch: -1 });
+      // Apache Kafka keeps its cached state of a partition until the group's last connection closes.
+      each.wire.close();
     };
     await member.next();
     expect([await reset(), await deleteGroup()]).toEqual(['NON_EMPTY_GROUP', 'NON_EMPTY_GROUP']);

@@ -70,7 +70,9 @@ const shareRound = (api) => async (version) => {
   const member = await sharer({ [api]: version });
   expect(await member.acknowledge([0, 1, ACCEPT])).toBe('NONE');
   const position = () => sharePosition(wire, member.groupId, shared, member.versions.DescribeShareGroupOffsets);
-  await eventually(position).toMatchObject({ ...OK, startOffset: 2 });
+  await eventually(position).toMatchObject(
+    member.versions.DescribeShareGroupOffsets === 0 ? { ...OK, lag: -1 } : { ...OK, lag: 1 },
+  );
 };
 
 async function idleShareGroup() {

@@ -10,6 +10,7 @@ const KAFKA_PROPERTIES = {
   'log.cleaner.backoff.ms': 200,
   'offsets.topic.num.partitions': 1,
   'share.coordinator.state.topic.num.partitions': 1,
+  'group.consumer.min.heartbeat.interval.ms': 100,
   'group.share.min.record.lock.duration.ms': 1000,
   'group.initial.rebalance.delay.ms': 0,
   'transaction.state.log.num.partitions': 1,

@@ -15,6 +15,9 @@ const TOOLS = {
   'console-producer': 'ConsoleProducer',
   'console-consumer': 'consumer.ConsoleConsumer',
   'consumer-groups': 'consumer.group.ConsumerGroupCommand',
+  'share-groups': 'consumer.group.ShareGroupCommand',
+  features: 'FeatureCommand',
+  'metadata-quorum': 'MetadataQuorumCommand',
   groups: 'GroupsCommand',
   'get-offsets': 'GetOffsetShell',
   'delete-records': 'DeleteRecordsCommand',
@@ -41,6 +44,12 @@ export async function javaCommand(mainClass: string, from: ProgramName = 'java-c
   return { command: java, args: [...QUICK_JVM, '-cp', classpath, mainClass] };
 }
 
+/** Some tools take their options only before the subcommand, and others only after it. */
+function withServer(tool: string, args: string[], bootstrap: string) {
+  const server = ['--bootstrap-server', bootstrap];
+  return ['features', 'metadata-quorum', 'transactions'].includes(tool) ? [...server, ...args] : [...args, ...server];
+}
+
 /** One JVM for Apache Kafka's command-line tools. `run` takes one tool at a time, and returns its standard output. */
 export async function startKafkaTools(bootstrap: string) {
   const { command, args } = await javaCommand('ToolRunner');
@@ -49,10 +58,7 @@ export async function startKafkaTools(bootstrap: string) {
   return {
     async run(tool: keyof typeof TOOLS, toolArgs: string[], stdin = '') {
       const mainClass = `org.apache.kafka.tools.${TOOLS[tool]}`;
-      const server = ['--bootstrap-server', bootstrap];
-      // Both kafka-transactions and kafka-cluster have commands, and each wants the server on another side of them.
-      const line = tool === 'transactions' ? [...server, ...toolArgs] : [...toolArgs, ...server];
-      jvm.stdin.write(`${JSON.stringify({ mainClass, args: line, stdin })}\n`);
+      jvm.stdin.write(`${JSON.stringify({ mainClass, args: withServer(tool, toolArgs, bootstrap), stdin })}\n`);
       const { value, done } = await outcomes.next();
       if (done) throw new Error(`the JVM exited during kafka-${tool}`);
       const { code, stdout, stderr } = JSON.parse(value);
