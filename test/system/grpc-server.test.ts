@@ -100,13 +100,14 @@ test('requests that are unreadable, too large or too many-parted are refused, an
 });
 
 await describeWith(['grpcurl'], 'reflection', () => {
-  test('lets grpcurl list the services, and tell an empty key from none', async () => {
+  test('lets grpcurl list the services, check health, and tell an empty key from none', async () => {
     const { address } = await served();
     const command = await program('grpcurl');
     const grpcurl = (...args) => runClient(command, ['-plaintext', ...args]);
     const call = (name, request) => grpcurl('-d', JSON.stringify(request), address, name);
     const names = ['grpc.health.v1.Health', ...SERVICES.map(({ typeName }) => typeName)];
     expect((await grpcurl(address, 'list')).split('\n')).toEqual(expect.arrayContaining(names));
+    expect(await call('grpc.health.v1.Health/Check', { service: 'weir.v1.QueueService' })).toContain('"SERVING"');
     expect(await grpcurl(address, 'describe', 'weir.v1.NewRecord')).toContain('optional bytes key = 1;');
     await call('weir.v1.PublishService/Publish', { topic: 't', createTopic: true, records: [{ key: '' }, {}] });
     expect((await call('weir.v1.StreamService/Read', { topic: 't' })).match(/"key": ""/g)).toHaveLength(1);

@@ -1,7 +1,7 @@
 // Command go-clients runs one Go client, with its default settings, against a broker, and prints what it saw as JSON.
 // The test that calls it does the judging.
 //
-// Usage: go-clients franz-go|cooperative|copier|member|sarama|kafka-go|witness HOST:PORT NAME
+// Usage: go-clients franz-go|compacted|cooperative|copier|member|sarama|kafka-go|witness HOST:PORT NAME
 //
 // NAME names the topic and the group.
 package main
@@ -48,6 +48,7 @@ func must[T any](result T, err error) T {
 func main() {
 	clients := map[string]func(ctx context.Context, broker, name string) report{
 		"franz-go":    runFranz,
+		"compacted":   runCompacted,
 		"cooperative": runCooperative,
 		"copier":      runCopier,
 		"member":      runMember,
@@ -56,7 +57,7 @@ func main() {
 		"witness":     runWitness,
 	}
 	if len(os.Args) != 4 || clients[os.Args[1]] == nil {
-		log.Fatal("usage: go-clients franz-go|cooperative|copier|member|sarama|kafka-go|witness HOST:PORT NAME")
+		log.Fatal("usage: go-clients franz-go|compacted|cooperative|copier|member|sarama|kafka-go|witness HOST:PORT NAME")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()

@@ -310,6 +310,21 @@ test('a topic changes to durability wal, and etcd is lost before the bucket know
     await pending;
   }));
 
+test('a deletion of records that is asked for again is not acknowledged on the word of etcd alone', () =>
+  playCluster({}, async ({ world, fleet, a, admin, partition, produce }) => {
+    await produce(partition, 100, 100);
+    const gate = deferred();
+    world.bucket.intercept = ({ method }) => {
+      const isTrimmed = [...a.run!.ground!.metadata.view.shards.all()].some(({ logStart }) => logStart > 0);
+      return method === 'create' && isTrimmed ? { landsAfter: gate.promise } : undefined;
+    };
+    for (let tries = 0; tries < 2; tries++) await admin.deleteRecords(partition, partition.knownEnd);
+    expect(fleet.history.counts['record deletions']).toBeUndefined();
+    gate.resolve();
+    world.bucket.intercept = undefined;
+    while (partition.confirmedStart === 0) await admin.deleteRecords(partition, partition.knownEnd);
+  }));
+
 test('a move that is asked for while the bucket is down waits, and the partition takes writes meanwhile', () =>
   playCluster({}, async ({ world, a, c, newProducer, untilTakenOver }) => {
     const producer = await newProducer('producer');
