@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
@@ -13,10 +14,18 @@ const realProcesses = { testTimeout: 180_000, hookTimeout: 600_000, globalSetup:
 export default defineConfig({
   resolve: { alias: [{ find: /^#(\w+\/.*)$/, replacement: `${root}$1.ts` }] },
   test: {
+    // Most tests of real processes wait more than they work.
+    maxWorkers: availableParallelism() + 1,
+    restoreMocks: true,
+    experimental: { fsModuleCache: true },
     expect: { poll: { timeout: 20_000 } },
     projects: [
-      tier('unit', { testTimeout: 30_000 }),
-      tier('simulation', { testTimeout: 600_000, server: { deps: { external: [/dist\/simulator-/] } } }),
+      tier('unit', { testTimeout: 60_000, isolate: false }),
+      tier('simulation', {
+        testTimeout: 600_000,
+        isolate: false,
+        server: { deps: { external: [/dist\/simulator-/] } },
+      }),
       tier('kafka', { ...realProcesses, globalSetup: [...realProcesses.globalSetup, 'test/kafka/broker-setup.ts'] }),
       tier('system', realProcesses),
     ],
