@@ -6,6 +6,9 @@ import { type Sifter, inlineSifter } from '#protocol/sifter';
 import type { Runtime } from '#runtime/runtime';
 import { openWalFolder } from '#wal/folder';
 import { Access } from './access/access.ts';
+import { Authentication } from './auth/authentication.ts';
+import { HashQueue } from './auth/login-limits.ts';
+import { Users } from './auth/users.ts';
 import { ClusterAdmin } from './cluster/admin.ts';
 import { startIncarnation } from './cluster/incarnation.ts';
 import { LoneMembership } from './cluster/lone.ts';
@@ -41,6 +44,8 @@ export interface BrokerOptions {
 /** The operations that gateways call. The store and etcd stay the caller's to close. */
 export interface Broker {
   readonly access: Access;
+  readonly authentication: Authentication;
+  readonly users: Users;
   readonly topics: Topics;
   readonly erasures: Erasures;
   readonly groups: Groups;
@@ -123,6 +128,8 @@ async function start(
   listenForNews(context);
   const access = new Access(context, settings.access);
   onStop(() => access.stop());
+  const hashes = new HashQueue();
+  const users = new Users(context, access, hashes);
   const topics = new Topics(context);
   const open = topics.openPartition.bind(topics);
   new Compactor(context, open);
@@ -137,7 +144,10 @@ async function start(
     Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), transactions.stop(), queues.stop()]),
   );
   const admin = new ClusterAdmin({ context, store, liveness: membership, room: incarnation.engine.room });
+  if (settings.auth) await users.applyAdminSecret(settings.auth, signal);
   return {
+    authentication: new Authentication(context, { access, hashes }, settings.auth),
+    users,
     access,
     topics,
     erasures,

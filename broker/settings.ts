@@ -1,5 +1,6 @@
 import type { Durability, Endpoints } from '#metadata/rows';
 import { MiB } from '#runtime/sizes';
+import type { AuthSettings } from './auth/identity.ts';
 import type { AccessSettings } from './access/access.ts';
 
 /** Sizes and times that users need not choose. Tests and the simulator shrink them. */
@@ -57,6 +58,8 @@ export interface BrokerSettings {
   durability: Durability;
   /** `accept`: start although a WAL with acknowledged writes is gone. */
   onLoss: 'refuse' | 'accept';
+  /** Without it, every client is anonymous. */
+  auth?: AuthSettings;
   /** With it, whatever no ACL allows is denied. */
   access?: AccessSettings;
   tuning: Tuning;

@@ -60,6 +60,8 @@ function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: 
     flushIntervalMs: plan.flushInterval,
     durability: plan.durability,
     onLoss: plan.acceptLoss ? 'accept' : 'refuse',
+    auth: plan.auth ? { adminUser: plan.adminUser, adminPassword: plan.adminPassword } : undefined,
+    access: plan.auth ? { administrators: [`User:${plan.adminUser}`] } : undefined,
     tuning: { ...DEFAULT_TUNING, queueMemoryBytes: plan.queueMemory, ...tuning },
   };
 }

@@ -265,12 +265,48 @@ export interface ReplayRow {
   maxAgeMs: number;
 }
 
+export type ScramMechanism = 'SCRAM-SHA-256' | 'SCRAM-SHA-512';
+
+/** What RFC 5802 has a server keep of a password. Bytes are in base64. */
+export interface ScramCredential {
+  mechanism: ScramMechanism;
+  iterations: number;
+  salt: string;
+  storedKey: string;
+  serverKey: string;
+}
+
+export interface UserRow {
+  /** The name, without `User:`. */
+  id: string;
+  /** Never reused, so that a new user of the same name does not take over the connections of a deleted one. */
+  serial: number;
+  /** At least one, and at most one for each mechanism. */
+  credentials: ScramCredential[];
+}
+
+/** Whom a quota is for. A name of null stands for the default, and an absent one for no such part. */
+export interface QuotaEntity {
+  user?: string | null;
+  clientId?: string | null;
+}
+
+export interface QuotaRow {
+  /** The entity, as `quotaIdOf` writes it. */
+  id: string;
+  entity: QuotaEntity;
+  /** Bytes a second on each broker, under Kafka's names. */
+  rates: Record<string, number>;
+}
+
 export interface Rows {
   acls: AclRow;
   replays: ReplayRow;
   settings: SettingRow;
   topics: TopicRow;
   groups: GroupRow;
+  users: UserRow;
+  quotas: QuotaRow;
   shards: ShardRow;
   incarnations: IncarnationRow;
   segments: SegmentRow;

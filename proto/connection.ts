@@ -9,21 +9,22 @@ import type {
   MessageShape,
 } from '@bufbuild/protobuf';
 import {
+  type CallCredentials,
   type CallOptions as GrpcCallOptions,
   type ChannelCredentials,
   type ChannelOptions,
   Client,
   type ClientDuplexStream,
   type ClientReadableStream,
-  Metadata,
+  type Metadata,
   type ServiceError,
-  credentials,
   status,
 } from '@grpc/grpc-js';
+import { callCredentialsOf, channelCredentialsOf, headersOf, type SecurityOptions } from './credentials.ts';
 import { ERROR_KIND_TRAILER, ERROR_NAME_TRAILER, decoderOf, encoderOf, pathOf } from './wire.ts';
 
-export interface ConnectionOptions {
-  /** Plain text by default. */
+export interface ConnectionOptions extends SecurityOptions {
+  /** In place of `tls`. */
   credentials?: ChannelCredentials;
   channelOptions?: ChannelOptions;
 }
@@ -110,10 +111,14 @@ function responsesOf<Response>(call: ClientReadableStream<Response>, signal?: Ab
 /** One channel to one address, which connects when it is first used and again whenever it has to. */
 export class Connection {
   private readonly client: Client;
+  readonly #headers: Metadata;
+  private readonly callCredentials: CallCredentials | undefined;
 
   /** `address` is `host:port`, or any gRPC target. */
   constructor(address: string, options: ConnectionOptions = {}) {
-    this.client = new Client(address, options.credentials ?? credentials.createInsecure(), {
+    this.#headers = headersOf(options);
+    this.callCredentials = callCredentialsOf(options);
+    this.client = new Client(address, options.credentials ?? channelCredentialsOf(options), {
       // A reply exceeds gRPC's default of 4 MiB only to carry one larger record.
       'grpc.max_receive_message_length': -1,
       'grpc.initial_reconnect_backoff_ms': 100,
@@ -137,7 +142,7 @@ export class Connection {
       const call = this.client.makeUnaryRequest(
         ...codecOf(method),
         request,
-        ...settingsOf(options),
+        ...this.settingsOf(options),
         (error, response) => (error ? reject(new RpcError(error)) : resolve(response!)),
       );
       cancelOnAbort(call as ClientReadableStream<unknown>, options.signal);
@@ -149,7 +154,7 @@ export class Connection {
     request: MessageInitShape<Input>,
     options: CallOptions = {},
   ): Responses<MessageShape<Output>> {
-    const call = this.client.makeServerStreamRequest(...codecOf(method), request, ...settingsOf(options));
+    const call = this.client.makeServerStreamRequest(...codecOf(method), request, ...this.settingsOf(options));
     return responsesOf(call, options.signal);
   }
 
@@ -159,7 +164,7 @@ export class Connection {
   ): Duplex<MessageInitShape<Input>, MessageShape<Output>> {
     const call: ClientDuplexStream<MessageInitShape<Input>, MessageShape<Output>> = this.client.makeBidiStreamRequest(
       ...codecOf(method),
-      ...settingsOf(options),
+      ...this.settingsOf(options),
     );
     return {
       ...responsesOf(call, options.signal),
@@ -172,6 +177,11 @@ export class Connection {
   close(): void {
     this.client.close();
   }
+
+  private settingsOf({ timeoutMs }: CallOptions): [Metadata, GrpcCallOptions] {
+    const deadline = timeoutMs === undefined ? undefined : Date.now() + timeoutMs;
+    return [this.#headers.clone(), { deadline, credentials: this.callCredentials }];
+  }
 }
 
 function codecOf<Input extends DescMessage, Output extends DescMessage>(method: {
@@ -179,8 +189,4 @@ function codecOf<Input extends DescMessage, Output extends DescMessage>(method: 
   output: Output;
 }): [string, (request: MessageInitShape<Input>) => Buffer, (bytes: Buffer) => MessageShape<Output>] {
   return [pathOf(method as unknown as DescMethod), encoderOf(method.input), decoderOf(method.output)];
-}
-
-function settingsOf({ timeoutMs }: CallOptions): [Metadata, GrpcCallOptions] {
-  return [new Metadata(), timeoutMs === undefined ? {} : { deadline: Date.now() + timeoutMs }];
 }

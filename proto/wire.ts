@@ -54,3 +54,6 @@ export function decoderOf<Schema extends DescMessage>(
   const read = compiled(decoders, schema, compileDecoder);
   return (bytes) => read(new Input(bytes, maxItems), bytes.length) as MessageShape<Schema>;
 }
+
+/** The name that quotas know a client by, percent-encoded. */
+export const CLIENT_ID_HEADER = 'weir-client-id';

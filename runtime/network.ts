@@ -12,9 +12,17 @@ export interface SocketEvents {
   close(error?: Error): void;
 }
 
+/** What a trusted authority has vouched for. */
+export interface ClientCertificate {
+  /** The subject's common name. */
+  name: string;
+  expiresAtMs: number;
+}
+
 /** An ordered byte stream. */
 export interface Socket {
   readonly remote: Address;
+  readonly certificate?: ClientCertificate;
   /** Starts reading. Call it once. */
   start(events: SocketEvents): void;
   /**

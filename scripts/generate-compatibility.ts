@@ -1,6 +1,7 @@
 /** Rewrites the table of APIs in docs/compatibility.md from the gateway's tables of requests. */
 import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
+import { authRequests } from '../gateway/kafka/auth-requests.ts';
 import { groupRequests } from '../gateway/kafka/group-requests.ts';
 import { apiVersions } from '../gateway/kafka/requests/api-versions.ts';
 import { topicRequests } from '../gateway/kafka/topic-requests.ts';
@@ -12,7 +13,7 @@ const TABLE = /^\| API \| Key \| Versions \|\n(\|.*\n)*/m;
 /** The page's text with its table as it should be. */
 export function withCurrentTable(page: string): string {
   if (!TABLE.test(page)) throw new Error(`${PAGE} has no table of APIs`);
-  const handlers = [...topicRequests, ...groupRequests, ...transactionRequests];
+  const handlers = [...topicRequests, ...groupRequests, ...transactionRequests, ...authRequests];
   const rows = [apiVersions(handlers), ...handlers]
     .sort((a, b) => a.api.key - b.api.key)
     .map(({ api, versions }) => `| ${api.name} | ${api.key} | ${[...new Set(versions)].join('–')} |\n`);

@@ -1,5 +1,6 @@
 import { LOG_LEVELS } from '#runtime/node/log';
 import { parseKafkaListeners } from './kafka-listeners.ts';
+import { parsePassword, parseUserName } from './security-values.ts';
 import {
   durationBetween,
   integerBetween,
@@ -76,6 +77,9 @@ export const SETTINGS = {
     help: "the host that clients and peers are told (default: the listener's)",
     parse: parseAdvertisedHost,
   },
+  auth: { help: 'make clients log in', default: 'false', parse: parseSwitch },
+  adminUser: { argument: 'name', help: 'the first administrator', default: 'admin', parse: parseUserName },
+  adminPassword: { argument: 'password', help: 'applied whenever it is new', parse: parsePassword, kind: 'secret' },
   nodeId: { argument: 'id', help: 'unique in the cluster', default: '1', parse: integerBetween('0', '2147483647') },
   zone: { argument: 'name', help: 'failure zone, which Kafka calls the rack', parse: parseText },
   etcd: { argument: 'urls', help: 'comma-separated; turns the cluster on', parse: parseHttpUrls, kind: 'list' },

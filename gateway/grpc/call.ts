@@ -4,21 +4,18 @@
  */
 import { setMaxListeners } from 'node:events';
 import { type Metadata, type ServerInterceptingCallInterface, status } from '@grpc/grpc-js';
+import type { Identity } from '#broker/auth/identity';
 import type { Broker } from '#broker/create-broker';
-import { type Principal, anonymous } from '#broker/principal';
+import type { Principal } from '#broker/principal';
 import type { Encoder } from '#proto/codec/encoder';
 import { retriable, type WeirError } from '#runtime/errors';
 import type { Runtime } from '#runtime/runtime';
 import { type Deferred, deferred } from '#runtime/waiting';
+import type { Caller } from './caller.ts';
 import { report, statusOf } from './errors.ts';
 import type { CallContext, Method, Transport } from './method.ts';
 
 const ENDED = retriable('REQUEST_TIMED_OUT', 'the call has ended');
-
-/** Who is calling. No other place decides that. */
-function principalOf(call: ServerInterceptingCallInterface, _headers: Metadata): Principal {
-  return anonymous(call.getConnectionInfo().remoteAddress ?? '');
-}
 
 /** Made at first use: most calls are short, and look at neither of their signals. */
 class LazySignal {
@@ -42,6 +39,7 @@ class LazySignal {
 
 export class Call implements CallContext, Transport {
   principal!: Principal;
+  private identity: Identity | undefined;
   private readonly ending = new LazySignal();
   private readonly windingUp = new LazySignal();
   private reading: Deferred<Buffer | undefined> | undefined;
@@ -67,9 +65,10 @@ export class Call implements CallContext, Transport {
   }
 
   /** Resolves when the handler has ended. It never rejects. */
-  async run(method: Method): Promise<void> {
+  async run(method: Method, caller: Caller): Promise<void> {
+    let headers = undefined as Metadata | undefined;
     this.raw.start({
-      onReceiveMetadata: (headers) => (this.principal = principalOf(this.raw, headers)),
+      onReceiveMetadata: (received) => (headers = received),
       onReceiveMessage: (message: Buffer) => this.reading?.resolve(message),
       onReceiveHalfClose: () => {
         this.hasReadAll = true;
@@ -78,14 +77,25 @@ export class Call implements CallContext, Transport {
       onCancel: () => this.abort(ENDED),
     });
     // A call that was cancelled before it started is told nothing.
-    if (!this.principal) return;
+    if (!headers) return;
     try {
+      const identity = caller.identify(this.broker.authentication, headers.get('authorization')[0]?.toString());
+      this.identity = identity instanceof Promise ? await identity : identity;
+      this.principal = this.identity.principal;
       await method.run(this, this);
       this.raw.sendStatus({ code: status.OK, details: 'OK' });
     } catch (error) {
       report(this.runtime, error);
       this.raw.sendStatus(statusOf(error));
     }
+    this.abort(ENDED);
+  }
+
+  /** Ends the call if its user has been deleted or its token has expired. */
+  checkIdentity(): void {
+    const lapse = this.identity?.lapse();
+    if (!lapse || this.ending.reason) return;
+    this.raw.sendStatus(statusOf(lapse));
     this.abort(ENDED);
   }
 

@@ -9,6 +9,8 @@ export const MAX_REQUEST_ITEMS = 500_000;
 /** What a client may send ahead on one call, and on one connection. HTTP/2's 64 KiB allows 64 MB/s at a 1 ms round trip. */
 export const CALL_WINDOW_BYTES = MiB;
 export const CONNECTION_WINDOW_BYTES = 8 * MiB;
+/** Before a login. A client may fill its window while its password is being checked. */
+export const MAX_LOGIN_BYTES = 2 * CONNECTION_WINDOW_BYTES;
 
 /** Requests of one stream that have been read and whose answers have not gone out. */
 export const MAX_UNANSWERED_REQUESTS = 1024;

@@ -6,6 +6,7 @@ import { queueMethods } from './services/queues.ts';
 import { streamMethods } from './services/streams.ts';
 import { subscriptionMethods } from './services/subscriptions.ts';
 import { topicMethods } from './services/topics.ts';
+import { userMethods } from './services/users.ts';
 
 /** Every method of `weir.v1`. The server and reflection know of no others. */
 export const METHODS: readonly Method[] = [
@@ -16,4 +17,5 @@ export const METHODS: readonly Method[] = [
   ...streamMethods,
   ...subscriptionMethods,
   ...topicMethods,
+  ...userMethods,
 ];

@@ -2,12 +2,15 @@
 import type { Http2Server } from 'node:http2';
 import type { Socket } from 'node:net';
 import { Server, ServerCredentials, ServerInterceptingCall, type ServerInterceptingCallInterface } from '@grpc/grpc-js';
+import { LOGIN_MS } from '#broker/auth/limits';
 import type { Broker } from '#broker/create-broker';
 import { pathOf } from '#proto/wire';
-import { withDeadline } from '#runtime/clock';
+import { type Timer, withDeadline } from '#runtime/clock';
 import { retriable } from '#runtime/errors';
+import { certificateOf, remoteOf } from '#runtime/node/remote';
 import type { Runtime } from '#runtime/runtime';
 import { Call } from './call.ts';
+import { Caller } from './caller.ts';
 import { statusOf } from './errors.ts';
 import * as limits from './limits.ts';
 import type { Method } from './method.ts';
@@ -22,6 +25,13 @@ const HANDLER_TYPES = {
   bidi_streaming: 'bidi',
 } as const;
 
+const CHECK_INTERVAL_MS = 1000;
+
+/** A call names its connection by nothing but these. */
+function keyOf(ends: { localAddress?: string; remoteAddress?: string; remotePort?: number }): string {
+  return `${ends.localAddress} ${ends.remoteAddress} ${ends.remotePort}`;
+}
+
 const same = (bytes: Buffer): Buffer => bytes;
 
 export class GrpcServer {
@@ -30,6 +40,10 @@ export class GrpcServer {
   private readonly methods = new Map(METHODS.map((method) => [pathOf(method.descriptor), method]));
   private readonly calls = new Map<Call, Promise<void>>();
   private readonly standardCalls = new Set<ServerInterceptingCallInterface>();
+  private readonly callers = new Map<string, Caller>();
+  /** The connections that have yet to log in, and for how long. */
+  private readonly strangers = new Map<Socket, { caller: Caller; waitedMs: number }>();
+  private checkTimer: Timer | undefined;
   private readonly server: Server;
   private readonly injector: ReturnType<Server['createConnectionInjector']>;
   private isStopping = false;
@@ -55,6 +69,7 @@ export class GrpcServer {
     this.announceStop = addStandardServices(this.server, [...new Set(METHODS.map((each) => each.descriptor.parent))]);
     this.injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
     this.widenWindows();
+    if (broker.authentication.isRequired) this.scheduleCheck();
   }
 
   get openCalls(): number {
@@ -62,12 +77,21 @@ export class GrpcServer {
   }
 
   accept(socket: Socket): void {
+    const key = keyOf(socket);
+    const caller = new Caller(remoteOf(socket).host, certificateOf(socket));
+    this.callers.set(key, caller);
+    if (this.broker.authentication.isRequired) this.strangers.set(socket, { caller, waitedMs: 0 });
+    socket.once('close', () => {
+      if (this.callers.get(key) === caller) this.callers.delete(key);
+      this.strangers.delete(socket);
+    });
     this.injector.injectConnection(socket);
   }
 
   /** Refuses new calls, and gives those under way a bounded time to end. */
   async stop(graceMs: number): Promise<void> {
     this.isStopping = true;
+    this.checkTimer?.cancel();
     this.announceStop();
     const closed = new Promise((resolve) => this.server.tryShutdown(resolve));
     for (const call of this.calls.keys()) call.windUp(STOPPING);
@@ -99,11 +123,25 @@ export class GrpcServer {
   private start(method: Method, raw: ServerInterceptingCallInterface): void {
     const { name } = method.descriptor;
     this.callCounts.set(name, (this.callCounts.get(name) ?? 0) + 1);
+    const caller = this.callers.get(keyOf(raw.getConnectionInfo()));
+    if (!caller) return raw.sendStatus(statusOf(retriable('NETWORK_EXCEPTION', 'the connection has closed')));
     const call = new Call(this.runtime, this.broker, raw);
     this.calls.set(
       call,
-      call.run(method).then(() => void this.calls.delete(call)),
+      call.run(method, caller).then(() => void this.calls.delete(call)),
     );
+  }
+
+  private scheduleCheck(): void {
+    this.checkTimer = this.runtime.clock.after(CHECK_INTERVAL_MS, () => {
+      for (const call of this.calls.keys()) call.checkIdentity();
+      for (const [socket, stranger] of this.strangers) {
+        stranger.waitedMs += CHECK_INTERVAL_MS;
+        if (stranger.caller.hasLoggedIn) this.strangers.delete(socket);
+        else if (stranger.waitedMs > LOGIN_MS || socket.bytesRead > limits.MAX_LOGIN_BYTES) socket.destroy();
+      }
+      this.scheduleCheck();
+    });
   }
 
   /** grpc-js has an option for the windows of a client only, so this reaches for its HTTP/2 server. */

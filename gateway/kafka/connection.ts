@@ -9,17 +9,18 @@
  */
 import { setMaxListeners } from 'node:events';
 import type { Broker } from '#broker/create-broker';
-import { type Principal, anonymous } from '#broker/principal';
-import { WeirError } from '#runtime/errors';
+import { invalid, WeirError } from '#runtime/errors';
 import type { Socket, SocketEvents } from '#runtime/network';
 import { Queue } from '#runtime/queue';
 import type { Runtime } from '#runtime/runtime';
 import type { Budget, BudgetUser } from './budget.ts';
 import type { KafkaError } from './errors.ts';
 import { Exchange, type ExchangeOwner } from './exchange.ts';
-import { Framer } from './framer.ts';
+import { Framer, MIN_FRAME_BYTES } from './framer.ts';
 import type { Handler } from './handler.ts';
 import type { KafkaLimits } from './limits.ts';
+import { Login, type LoginPolicy } from './login.ts';
+import { bareSaslMessage } from './requests/sasl-authenticate.ts';
 import type { Router } from './router.ts';
 
 /** What all the connections of a gateway share. */
@@ -38,6 +39,11 @@ export interface ConnectionHost {
   forget(connection: Connection): void;
 }
 
+/** The listener that a client came by. The main one has no name. */
+export interface Entrance extends LoginPolicy {
+  name?: string;
+}
+
 /** Fetch and ShareFetch, whose answers can be far larger than any other's. */
 const FETCH_KEYS: ReadonlySet<number> = new Set([1, 78]);
 
@@ -45,7 +51,8 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
   private readonly controller = new AbortController();
   readonly signal: AbortSignal = this.controller.signal;
   readonly runtime: Runtime;
-  readonly principal: Principal;
+  readonly login: Login;
+  readonly listener: string | undefined;
   readonly errorOf: (error: unknown) => KafkaError;
 
   private readonly framer: Framer;
@@ -80,18 +87,23 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
   private stalledMs = 0;
   private congestedMs = 0;
   private finishingMs = 0;
+  /** Spent before the login. */
+  private strangerMs = 0;
+  private strangerBytes = 0;
 
   constructor(
     private readonly host: ConnectionHost,
     readonly broker: Broker,
-    private readonly socket: Socket,
-    readonly listener: string | undefined,
+    readonly socket: Socket,
+    entrance: Entrance,
   ) {
     setMaxListeners(0, this.signal);
     this.runtime = host.runtime;
     this.errorOf = host.errorOf;
-    this.principal = anonymous(socket.remote.host);
+    this.listener = entrance.name;
+    this.login = new Login(broker.authentication, socket, entrance);
     this.framer = new Framer(host.runtime.buffers, host.limits.frameBytes);
+    this.followLogin();
   }
 
   get missingBytes(): number {
@@ -102,6 +114,9 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.host.traffic.receivedBytes += chunk.length;
     if (this.state !== 'open') return;
     this.recentBytes += chunk.length;
+    if (!this.login.isDone && (this.strangerBytes += chunk.length) > this.host.limits.loginBytes) {
+      return this.destroy(`it sent more than ${this.host.limits.loginBytes} bytes without logging in`);
+    }
     this.framer.push(chunk);
     this.pump();
   }
@@ -153,6 +168,7 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.unsentBytes += exchange.answerBytes;
     answerBudget.add(exchange.answerBytes);
     requestBudget.leave(this);
+    if (exchange.handler.beforeLogin) this.followLogin();
     if (exchange.closeReason !== undefined && this.state === 'open') this.refuse(exchange.closeReason);
     if (answerBudget.usedBytes > limits.answerBytesCeiling && this.unsentBytes > limits.answerBytesPerConnection) {
       this.destroy(`unsent answers to all clients passed ${limits.answerBytesCeiling} bytes`);
@@ -202,9 +218,15 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.idleMs = isActive ? 0 : this.idleMs + elapsedMs;
     if (this.congestedBytes > 0) this.congestedMs += elapsedMs;
     if (this.state === 'finishing') this.finishingMs += elapsedMs;
+    if (!this.login.isDone) this.strangerMs += elapsedMs;
     this.recentBytes = this.recentAnswers = 0;
+    const lapse = this.state === 'open' ? this.login.lapse() : undefined;
 
-    if (this.stalledMs >= limits.stalledSendMs) {
+    if (lapse) {
+      this.refuse(lapse.message);
+    } else if (!this.login.isDone && this.strangerMs > limits.loginMs) {
+      this.destroy(`it did not log in within ${limits.loginMs} ms`);
+    } else if (this.stalledMs >= limits.stalledSendMs) {
       this.destroy(`it stalled with ${this.chargedBytes} bytes of requests while other clients waited for memory`);
     } else if (this.congestedMs >= limits.stalledReadMs && answerBudget.isContended) {
       this.destroy(`it left ${this.unsentBytes} bytes of answers unread while other clients waited for memory`);
@@ -236,11 +258,27 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
 
   private holdNextFrame(): boolean {
     if (this.heldFrame !== undefined) return true;
+    // What the next frame is, and whether it is allowed, depends on how this step of the login ends.
+    if (this.barrier?.handler.beforeLogin) return false;
     const frame = this.framer.next();
     if (frame === undefined) return false;
-    this.heldHandler = this.host.router.route(frame);
+    const handler = this.login.expectsBareMessage ? bareSaslMessage : this.host.router.route(frame);
+    if (!this.login.isDone && !handler.beforeLogin) {
+      throw invalid(
+        'ILLEGAL_SASL_STATE',
+        `it sent ${handler.api.name} without logging in, and this listener needs SASL`,
+      );
+    }
+    this.heldHandler = handler;
     this.heldFrame = frame;
     return true;
+  }
+
+  private followLogin(): void {
+    const { login, framer, host } = this;
+    framer.minFrameBytes = login.expectsBareMessage ? 1 : MIN_FRAME_BYTES;
+    framer.maxFrameBytes = login.isDone ? host.limits.frameBytes : host.limits.loginBytes;
+    if (login.failure !== undefined) this.refuse(login.failure);
   }
 
   private mayStart({ api, pipelined }: Handler): boolean {

@@ -1,16 +1,17 @@
 import type { Broker } from '#broker/create-broker';
 import type { Principal } from '#broker/principal';
 import { decodeRequest, encodeResponse } from '#protocol/messages';
-import { totalBytes } from '#protocol/writer';
+import { totalBytes, Writer } from '#protocol/writer';
 import type { Runtime } from '#runtime/runtime';
 import type { KafkaError } from './errors.ts';
 import { type Answer, CLOSE_CONNECTION, type Handler, NO_ANSWER, type RequestContext } from './handler.ts';
+import type { Login } from './login.ts';
 
 /** What an exchange needs of its connection. */
 export interface ExchangeOwner {
   readonly broker: Broker;
   readonly runtime: Runtime;
-  readonly principal: Principal;
+  readonly login: Login;
   readonly listener: string | undefined;
   readonly signal: AbortSignal;
   readonly errorOf: (error: unknown) => KafkaError;
@@ -20,6 +21,10 @@ export interface ExchangeOwner {
 }
 
 const NOTHING: readonly Buffer[] = [];
+
+function sized({ authBytes }: { authBytes: Buffer }): Buffer[] {
+  return [...new Writer().int32(authBytes.length).toParts(), authBytes];
+}
 
 /** One request, from its decoding until its answer is encoded. It is the context that its handler gets. */
 export class Exchange implements RequestContext {
@@ -47,10 +52,12 @@ export class Exchange implements RequestContext {
     readonly handler: Handler,
     private readonly frame: Buffer,
   ) {
-    const { version, correlationId, clientId, request } = decodeRequest(handler.api, frame);
+    const { version, correlationId, clientId, request } = handler.bare
+      ? { version: 0, correlationId: 0, clientId: null, request: { authBytes: frame } }
+      : decodeRequest(handler.api, frame);
     this.broker = owner.broker;
     this.runtime = owner.runtime;
-    this.principal = owner.principal;
+    this.principal = owner.login.principal;
     this.signal = owner.signal;
     this.errorOf = owner.errorOf;
     this.version = version;
@@ -58,6 +65,10 @@ export class Exchange implements RequestContext {
     this.clientId = clientId ?? '';
     this.requestBytes = frame.length;
     this.request = request;
+  }
+
+  get login(): Login {
+    return this.owner.login;
   }
 
   get listener(): string | undefined {
@@ -107,7 +118,9 @@ export class Exchange implements RequestContext {
     if (answer === CLOSE_CONNECTION) return this.closeFor('there is no answer that could tell the client');
     let parts;
     try {
-      parts = encodeResponse(this.handler.api, this, answer);
+      parts = this.handler.bare
+        ? sized(answer as { authBytes: Buffer })
+        : encodeResponse(this.handler.api, this, answer);
     } catch (error) {
       return this.closeFor(this.errorOf(error).errorMessage);
     }

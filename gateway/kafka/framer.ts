@@ -7,7 +7,7 @@ import { Queue } from '#runtime/queue';
 import { KiB } from '#runtime/sizes';
 
 /** An API key, a version and a correlation id. */
-const MIN_FRAME_BYTES = 8;
+export const MIN_FRAME_BYTES = 8;
 /** Frames below this that arrive together share one buffer. */
 const SMALL_FRAME_BYTES = 16 * KiB;
 /** A frame's buffer is at most this many times what has arrived of it, so a size that is only claimed costs nothing. */
@@ -35,6 +35,8 @@ interface Run {
 export class Framer {
   /** Received and not yet returned by `next`, less the size prefixes that have been read. */
   bufferedBytes = 0;
+  /** The bounds apply to the sizes that arrive from now on. */
+  minFrameBytes = MIN_FRAME_BYTES;
   private readonly whole = new Queue<Run | Buffer>();
   private prefix = 0;
   private prefixBytes = 0;
@@ -44,7 +46,7 @@ export class Framer {
 
   constructor(
     private readonly buffers: BufferPool,
-    private readonly maxFrameBytes: number,
+    public maxFrameBytes: number,
   ) {}
 
   /** Whether the stream could end here without cutting a frame short. */
@@ -115,7 +117,7 @@ export class Framer {
     if (++this.prefixBytes < SIZE_PREFIX_BYTES) return;
     this.prefixBytes = 0;
     this.bufferedBytes -= SIZE_PREFIX_BYTES;
-    if (sizeBytes < MIN_FRAME_BYTES || sizeBytes > this.maxFrameBytes) {
+    if (sizeBytes < this.minFrameBytes || sizeBytes > this.maxFrameBytes) {
       this.failure = invalid('INVALID_REQUEST', describeBadSize(sizeBytes, this.maxFrameBytes));
     } else {
       this.arriving = { sizeBytes, bytes: NO_BYTES, filled: 0 };

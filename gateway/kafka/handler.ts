@@ -4,6 +4,7 @@ import type { Api, Outgoing } from '#protocol/api';
 import { assert } from '#runtime/assert';
 import type { Runtime } from '#runtime/runtime';
 import type { KafkaError } from './errors.ts';
+import type { Login } from './login.ts';
 
 /** Send nothing, as for Produce with acks=0. */
 export const NO_ANSWER = Symbol('no answer');
@@ -16,6 +17,7 @@ export interface RequestContext {
   readonly broker: Broker;
   readonly runtime: Runtime;
   readonly principal: Principal;
+  readonly login: Login;
   /** The name of the listener that the client came by. Undefined for the main one. */
   readonly listener: string | undefined;
   readonly version: number;
@@ -46,6 +48,10 @@ export interface Handler<Request = unknown, Response = unknown> {
    * the earlier ones are ready or have called `admit`.
    */
   readonly pipelined?: true;
+  /** Served to a connection that has yet to log in. */
+  readonly beforeLogin?: true;
+  /** The request and the answer are their `authBytes` alone, with no header. */
+  readonly bare?: true;
   /** The request's bytes and records are views of its frame: they may be changed, and are copied if kept for long. */
   handle(request: Request, context: RequestContext): Answer<Response> | Promise<Answer<Response>>;
   /** The answer when `handle` fails as a whole. Without this, a failure closes the connection. */

@@ -1,7 +1,12 @@
+import { LOGIN_MS } from '#broker/auth/limits';
 import { KiB, MiB } from '#runtime/sizes';
 
 export interface KafkaLimits {
   connections: number;
+  connectionsPerAddress: number;
+  /** What a connection may take, and send in all, before it has logged in. */
+  loginMs: number;
+  loginBytes: number;
   frameBytes: number;
   /** Requests of one connection that have started and are not answered yet. */
   requestsPerConnection: number;
@@ -29,6 +34,9 @@ export interface KafkaLimits {
 
 export const DEFAULT_KAFKA_LIMITS: KafkaLimits = {
   connections: 10_000,
+  connectionsPerAddress: 10_000,
+  loginMs: LOGIN_MS,
+  loginBytes: 64 * KiB,
   frameBytes: 100 * MiB,
   requestsPerConnection: 1024,
   requestBytesPerConnection: 16 * MiB,

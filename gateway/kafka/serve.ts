@@ -1,14 +1,16 @@
 import type { Broker } from '#broker/create-broker';
 import type { Timer } from '#runtime/clock';
-import { type Address, type Socket, formatAddress } from '#runtime/network';
+import { type Address, type Listener, type Network, type Socket, formatAddress } from '#runtime/network';
 import type { Runtime } from '#runtime/runtime';
 import { deferred } from '#runtime/waiting';
+import { authRequests } from './auth-requests.ts';
 import { Budget } from './budget.ts';
-import { Connection, type ConnectionHost } from './connection.ts';
+import { Connection, type ConnectionHost, type Entrance } from './connection.ts';
 import { type KafkaError, reportError } from './errors.ts';
 import { groupRequests } from './group-requests.ts';
 import type { Handler } from './handler.ts';
 import { DEFAULT_KAFKA_LIMITS, type KafkaLimits } from './limits.ts';
+import type { LoginPolicy } from './login.ts';
 import { Router } from './router.ts';
 import { topicRequests } from './topic-requests.ts';
 import { transactionRequests } from './transaction-requests.ts';
@@ -17,11 +19,16 @@ const CHECK_INTERVAL_MS = 1000;
 /** Closes beyond this many in one interval are counted but not logged. */
 const MAX_LOGS_PER_CHECK = 20;
 
+export interface ListenerSecurity extends LoginPolicy {
+  /** In place of the runtime's, for TLS. */
+  network?: Network;
+}
+
 export interface KafkaGateway {
   /** The address bound, with the real port where 0 was asked for. */
   readonly address: Address;
   /** Binds a further listener, whose clients are told each broker's address of that name. Returns the address bound. */
-  listen(name: string, address: Address): Promise<Address>;
+  listen(name: string, address: Address, security?: ListenerSecurity): Promise<Address>;
   /** Starts serving. Clients that connected earlier have been waiting, unread. */
   attach(broker: Broker): void;
   /** Stops listening, ends long polls, lets the answers under way go out for a bounded time, and closes. */
@@ -30,6 +37,8 @@ export interface KafkaGateway {
 
 export interface KafkaOptions {
   limits?: Partial<KafkaLimits>;
+  /** Of the main listener. */
+  security?: ListenerSecurity;
   /** In place of the broker's own tables. */
   handlers?: readonly Handler[];
 }
@@ -43,7 +52,8 @@ class Connections implements ConnectionHost {
   readonly traffic = { receivedBytes: 0, sentBytes: 0 };
 
   private broker: Broker | undefined;
-  private readonly early: { socket: Socket; listener?: string }[] = [];
+  private readonly early: { socket: Socket; entrance: Entrance }[] = [];
+  private readonly countsByHost = new Map<string, number>();
   private readonly open = new Set<Connection>();
   private flushing: Connection[] = [];
   private checkTimer: Timer | undefined;
@@ -54,7 +64,7 @@ class Connections implements ConnectionHost {
 
   constructor(
     readonly runtime: Runtime,
-    { limits, handlers = [...topicRequests, ...groupRequests, ...transactionRequests] }: KafkaOptions,
+    { limits, handlers = [...topicRequests, ...groupRequests, ...transactionRequests, ...authRequests] }: KafkaOptions,
   ) {
     this.limits = { ...DEFAULT_KAFKA_LIMITS, ...limits };
     this.router = new Router(handlers);
@@ -64,14 +74,20 @@ class Connections implements ConnectionHost {
 
   readonly errorOf = (error: unknown): KafkaError => reportError(this.runtime, error);
 
-  accept(socket: Socket, listener?: string): void {
+  accept(socket: Socket, entrance: Entrance): void {
     if (this.isStopping) return socket.destroy();
     if (this.open.size + this.early.length >= this.limits.connections) {
       this.logClose(socket, `${this.limits.connections} connections are open, which is the limit`);
       return socket.destroy();
     }
-    if (this.broker === undefined) return void this.early.push({ socket, listener });
-    const connection = new Connection(this, this.broker, socket, listener);
+    if (this.broker === undefined) return void this.early.push({ socket, entrance });
+    const ofHost = this.countsByHost.get(socket.remote.host) ?? 0;
+    if (ofHost >= this.limits.connectionsPerAddress) {
+      this.logClose(socket, `${ofHost} connections from its address are open, which is the limit`);
+      return socket.destroy();
+    }
+    this.countsByHost.set(socket.remote.host, ofHost + 1);
+    const connection = new Connection(this, this.broker, socket, entrance);
     this.open.add(connection);
     socket.start(connection);
   }
@@ -81,7 +97,7 @@ class Connections implements ConnectionHost {
     this.broker = broker;
     this.registerMetrics();
     this.scheduleCheck();
-    for (const { socket, listener } of this.early.splice(0)) this.accept(socket, listener);
+    for (const { socket, entrance } of this.early.splice(0)) this.accept(socket, entrance);
   }
 
   async stop(): Promise<void> {
@@ -110,7 +126,11 @@ class Connections implements ConnectionHost {
   }
 
   forget(connection: Connection): void {
-    this.open.delete(connection);
+    if (!this.open.delete(connection)) return;
+    const { host } = connection.socket.remote;
+    const ofHost = this.countsByHost.get(host)! - 1;
+    if (ofHost === 0) this.countsByHost.delete(host);
+    else this.countsByHost.set(host, ofHost);
     if (this.isStopping && this.open.size === 0) this.emptied.resolve();
   }
 
@@ -155,12 +175,16 @@ export async function serveKafka(
   options: KafkaOptions = {},
 ): Promise<KafkaGateway> {
   const connections = new Connections(runtime, options);
-  const listener = await runtime.network.listen(address, (socket) => connections.accept(socket));
+  const bind = (
+    at: Address,
+    { network = runtime.network, ...entrance }: ListenerSecurity & Entrance,
+  ): Promise<Listener> => network.listen(at, (socket) => connections.accept(socket, entrance));
+  const listener = await bind(address, options.security ?? {});
   const listeners = [listener];
   return {
     address: listener.address,
-    async listen(name, further) {
-      listeners.push(await runtime.network.listen(further, (socket) => connections.accept(socket, name)));
+    async listen(name, further, security) {
+      listeners.push(await bind(further, { ...security, name }));
       return listeners.at(-1)!.address;
     },
     attach: (broker) => connections.attach(broker),

@@ -43,6 +43,8 @@ export const MIGRATIONS: readonly Migration[] = [
         max_age_ms INTEGER NOT NULL
       );
       CREATE TABLE groups (id TEXT NOT NULL PRIMARY KEY, configs JSON_TEXT NOT NULL);
+      CREATE TABLE users (id TEXT NOT NULL PRIMARY KEY, serial INTEGER NOT NULL, credentials JSON_TEXT NOT NULL);
+      CREATE TABLE quotas (id TEXT NOT NULL PRIMARY KEY, entity JSON_TEXT NOT NULL, rates JSON_TEXT NOT NULL);
       CREATE TABLE shards (
         id INTEGER NOT NULL PRIMARY KEY,
         topic_id TEXT,
@@ -119,6 +121,8 @@ export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   acls: 'memory',
   replays: 'memory',
   groups: 'memory',
+  users: 'memory',
+  quotas: 'memory',
   shards: 'memory',
   incarnations: 'memory',
   segments: 'sqlite',

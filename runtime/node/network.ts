@@ -3,6 +3,7 @@ import { messageOf, WeirError } from '../errors.ts';
 import { type Address, formatAddress, type Network, type Socket, type SocketEvents } from '../network.ts';
 import { MiB } from '../sizes.ts';
 import { listenOn } from './listen.ts';
+import { remoteOf } from './remote.ts';
 
 /** `write` asks for a pause once this much is queued beyond what the kernel took. */
 const SEND_QUEUE_BYTES = MiB;
@@ -89,10 +90,6 @@ class NodeSocket implements Socket {
     this.events?.data(inbox.subarray(0, sizeBytes));
     return true;
   }
-}
-
-function remoteOf({ remoteAddress = '', remotePort = 0 }: TcpSocket): Address {
-  return { host: remoteAddress.replace(/^::ffff:(?=\d+\.)/, ''), port: remotePort };
 }
 
 export const nodeNetwork: Network = {

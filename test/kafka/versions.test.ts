@@ -50,6 +50,21 @@ async function groupWithOffset(version?) {
   return groupId;
 }
 
+async function userRound(version) {
+  const credential = { name: uniqueName(), mechanism: 1 };
+  const upsertion = { ...credential, iterations: 4096, salt: Buffer.from('salt'), saltedPassword: Buffer.alloc(32) };
+  const alter = async (request) => (await wire.call('AlterUserScramCredentials', request, version)).results[0].error;
+  const described = async () =>
+    (await wire.call('DescribeUserScramCredentials', { users: [credential] }, version)).results[0];
+  expect(await alter({ upsertions: [{ ...upsertion, iterations: 1 }] })).toBe('UNACCEPTABLE_CREDENTIAL');
+  expect(await alter({ upsertions: [{ ...upsertion, mechanism: 9 }] })).toBe('UNSUPPORTED_SASL_MECHANISM');
+  expect(await alter({ upsertions: [upsertion] })).toBe('NONE');
+  await expect.poll(described).toMatchObject({ ...OK, credentialInfos: [{ mechanism: 1, iterations: 4096 }] });
+  expect(await alter({ deletions: [credential] })).toBe('NONE');
+  expect(await alter({ deletions: [credential] })).toBe('RESOURCE_NOT_FOUND');
+  await expect.poll(described).toMatchObject({ error: 'RESOURCE_NOT_FOUND' });
+}
+
 const memberRound = (api) => async (version) => {
   const member = await (await newMember(uniqueName(), {}, { [api]: version })).lead();
   expect([await member.heartbeat(), await member.leave(), await member.heartbeat()]).toEqual([
@@ -361,6 +376,15 @@ const EXERCISES = {
       responses: [{ partitions: [{ error: 'INVALID_REPLICA_ASSIGNMENT' }, { error: 'UNKNOWN_TOPIC_OR_PARTITION' }] }],
     });
   },
+  async SaslHandshake(version) {
+    const answer = await (await connect()).call('SaslHandshake', { mechanism: 'PLAIN' }, version);
+    expect(answer.error).toBe('ILLEGAL_SASL_STATE');
+  },
+  async SaslAuthenticate(version) {
+    expect((await (await connect()).call('SaslAuthenticate', {}, version)).error).toBe('ILLEGAL_SASL_STATE');
+  },
+  AlterUserScramCredentials: userRound,
+  DescribeUserScramCredentials: userRound,
   async ElectLeaders(version) {
     const topicPartitions = [{ topic: shared.name, partitions: [0] }];
     expect(await wire.call('ElectLeaders', { topicPartitions }, version)).toMatchObject({

@@ -10,6 +10,7 @@ import { QueueService } from '#proto/generated/weir/v1/queue_pb';
 import { StreamService } from '#proto/generated/weir/v1/stream_pb';
 import { SubscriptionService } from '#proto/generated/weir/v1/subscription_pb';
 import { TopicService } from '#proto/generated/weir/v1/topic_pb';
+import { UserService } from '#proto/generated/weir/v1/user_pb';
 
 export const SERVICES = [
   ClusterService,
@@ -19,6 +20,7 @@ export const SERVICES = [
   StreamService,
   SubscriptionService,
   TopicService,
+  UserService,
 ];
 
 export const EARLIEST = { at: { case: 'earliest', value: true } };
@@ -32,9 +34,9 @@ export function atOffsets(offsets: Record<number, number>) {
 }
 
 /** Has every method of the API by its name, such as `api.listTopics({})`, and `close`. */
-export function grpcApi(port: number) {
+export function grpcApi(port: number, security = {}) {
   const channelOptions = { 'grpc.max_receive_message_length': 4 * 1024 * 1024 };
-  const connection = new Connection(`127.0.0.1:${port}`, { channelOptions });
+  const connection = new Connection(`127.0.0.1:${port}`, { channelOptions, ...security });
   const api = { close: () => connection.close() };
   for (const method of SERVICES.flatMap((service) => service.methods)) {
     api[method.localName] = {

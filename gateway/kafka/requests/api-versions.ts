@@ -19,7 +19,12 @@ function describe({ api, versions }: Handler): ApiVersion {
 
 /** Advertises itself and exactly `others`. */
 export function apiVersions(others: readonly Handler[]): Handler {
-  const handler = defineHandler({ api: apiVersionsApi, versions: VERSIONS, handle: () => ({ apiKeys, ...features }) });
+  const handler = defineHandler({
+    api: apiVersionsApi,
+    versions: VERSIONS,
+    beforeLogin: true,
+    handle: () => ({ apiKeys, ...features }),
+  });
   const apiKeys: ApiVersion[] = [handler, ...others].map(describe).sort((a, b) => a.apiKey - b.apiKey);
   return handler;
 }
@@ -39,5 +44,6 @@ export const unknownApiVersions: Handler = defineHandler<undefined, ApiVersionsR
     },
   },
   versions: VERSIONS,
+  beforeLogin: true,
   handle: () => ({ errorCode: ErrorCode.UNSUPPORTED_VERSION, apiKeys: [describe(unknownApiVersions)] }),
 });
