@@ -14,8 +14,8 @@ const realProcesses = { testTimeout: 180_000, hookTimeout: 600_000, globalSetup:
 export default defineConfig({
   resolve: { alias: [{ find: /^#(\w+\/.*)$/, replacement: `${root}$1.ts` }] },
   test: {
-    // Most tests of real processes wait more than they work.
-    maxWorkers: availableParallelism() + 1,
+    // Tests of real processes wait as much as they work. More workers than cores would starve brokers of their leases.
+    maxWorkers: availableParallelism(),
     restoreMocks: true,
     experimental: { fsModuleCache: true },
     expect: { poll: { timeout: 20_000 } },
