@@ -1,5 +1,6 @@
 /** The rows of the table. To add one, write a scenario whose sides give samples, and name its figure here. */
 import * as times from './cluster-times.ts';
+import { replayDrill } from './drills.ts';
 import type { Scenario } from './measure.ts';
 import { jobs } from './queues/scenario.ts';
 import * as scenarios from './scenarios.ts';
@@ -8,7 +9,7 @@ import { shareJobs } from './share.ts';
 export interface Row {
   name: string;
   /** `--row` also takes this, for all the rows that have it. */
-  part: 'one-broker' | 'cluster' | 'queues' | 'share-groups' | 'cluster-times';
+  part: 'one-broker' | 'cluster' | 'queues' | 'share-groups' | 'cluster-times' | 'drills';
   scenario: Scenario;
   /** The sides to compare: Weir's, then the peer's. */
   sides: [string, string];
@@ -32,6 +33,7 @@ const END_TO_END = { ...ACK, figure: 'endToEndP99Ms' } as const;
 const MEMORY = { figure: 'peakMegabytes', unit: 'MB', better: 'lower' } as const;
 const SECONDS = { figure: 'seconds', unit: 's', better: 'lower' } as const;
 const SKEW = { figure: 'percentFromMean', unit: '% from mean', better: 'lower' } as const;
+const GROWTH = { figure: 'ratio', unit: '× p99 before', better: 'lower' } as const;
 const REQUESTS = { figure: 'bucketRequests', unit: 'requests', better: 'lower' } as const;
 
 type Line = [
@@ -77,6 +79,7 @@ export const ROWS: Row[] = [
     ['queue-nats', jobs, 'NATS', JOBS, 0.7, 1.5],
   ]),
   ...rowsOf('share-groups', [['share-group', shareJobs, 'Kafka', JOBS, 0.8, 1.5]]),
+  { ...bounded('replay-drill', replayDrill, 'Weir', GROWTH, 1), part: 'drills', floor: 2, goal: 1.2 },
   bounded('takeover', times.takeover, 'Weir', SECONDS, 6),
   bounded('takeover-controller', times.takeover, 'Weir, the controller', SECONDS, 6),
   bounded('move-10mb', times.move, 'Weir, 10 MB', SECONDS, 1),

@@ -1,9 +1,11 @@
 /** `weir drill`. This file loads with every command, so it stays light. */
 import type { Command } from 'commander';
 import { parsedBy } from '#cli/arguments';
-import { parseListener, parsePath } from '#cli/settings/values';
+import { oneOf, parseListener, parsePath } from '#cli/settings/values';
 import { formatAddress } from '#runtime/network';
 import { type DrillOptions, DRILLS } from './catalog.ts';
+import { GATES } from './gates.ts';
+import type { AllOptions } from './main.ts';
 
 const HELP = `
 A drill starts its own brokers, MinIO and etcd on loopback, as weir dev does. Those that kill nothing also take --server.
@@ -38,4 +40,15 @@ export function addDrillCommand(program: Command): void {
     entry.addOptions?.(command);
     command.action(async (options: DrillOptions) => (await import('./main.ts')).runOne(name, options));
   }
+  const parseDrill = oneOf([
+    ...new Set([...Object.keys(DRILLS), ...Object.values(GATES).flatMap(({ drills }) => drills)]),
+  ]);
+  addCommon(parent, 'all', 'Run the drills behind the six gates, and put the evidence on one page.')
+    .option(
+      '--skip <drill,...>',
+      'leave these out',
+      parsedBy((text) => text.split(',').map((name) => parseDrill(name.trim()))),
+    )
+    .action(async (options: AllOptions) => (await import('./main.ts')).runAll(options));
+  parent.command('helper', { hidden: true }).action(async () => (await import('./helper.ts')).serveAsHelper());
 }

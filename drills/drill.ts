@@ -1,9 +1,10 @@
 /** What a drill is given to work with. */
+import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { counted } from '#cli/remote/output';
 import { refusal } from '#cli/settings/values';
-import { type Client, type ClientOptions, connect } from '#client/index';
+import { type Client, type ClientOptions, connect, type Topics } from '#client/index';
 import { messageOf } from '#runtime/errors';
 import type { DrillOptions } from './catalog.ts';
 import { type ClusterOptions, LocalCluster, type Programs } from './local-cluster.ts';
@@ -21,16 +22,19 @@ export interface Surroundings {
   signal: AbortSignal;
 }
 
-const PATIENCE_MS = 120_000;
+export const PATIENCE_MS = 120_000;
 const POLL_MS = 50;
 
 export class Drill<Options extends DrillOptions = DrillOptions> {
   readonly quick: boolean;
   readonly scratch: string;
-  readonly signal: AbortSignal;
+  signal: AbortSignal;
   readonly programs: Programs;
+  /** What every client needs to reach the cluster. */
+  readonly clientOptions: ClientOptions = {};
   /** Those that it has started. */
   readonly clusters: LocalCluster[] = [];
+  private readonly tag = randomUUID().slice(0, 8);
   private readonly deferred: (() => unknown)[] = [];
 
   constructor(
@@ -87,13 +91,49 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
 
   /** A client that is closed afterwards. It outlasts any fault that a drill causes. */
   connect({ servers }: Pick<Target, 'servers'>, options: ClientOptions = {}): Client {
-    const client = connect(servers, { timeoutMs: PATIENCE_MS, ...options });
+    const client = connect(servers, { timeoutMs: PATIENCE_MS, ...this.clientOptions, ...options });
     this.defer(() => Promise.race([client.close({ timeoutMs: 0 }), delay(1000)]));
     return client;
   }
 
   sleep(durationMs: number): Promise<void> {
     return delay(durationMs, undefined, { signal: this.signal });
+  }
+
+  /** A wait that Ctrl-C only cuts short: the drill then goes on to its verdict. */
+  async sleepOrInterrupt(durationMs: number): Promise<void> {
+    await this.sleep(durationMs).catch(() => (this.signal = new AbortController().signal));
+  }
+
+  /** A name of its own for a topic, a subscription or a group. */
+  nameFor(purpose: string): string {
+    return `weir-drill-${purpose}-${this.tag}`;
+  }
+
+  /** Makes a topic, which on the user's cluster is deleted afterwards. */
+  async createTopic(weir: Client, purpose: string, options: Parameters<Topics['create']>[1]): Promise<string> {
+    const { name } = await weir.topics.create(this.nameFor(purpose), options);
+    this.deferOnServer(() => weir.topics.delete(name));
+    return name;
+  }
+
+  /** `defer`, for what need not be undone on a local cluster. */
+  deferOnServer(end: () => unknown): void {
+    if (this.options.server) this.defer(end);
+  }
+
+  /** Calls `look` every `intervalMs`, never twice at once, until the result is called. A failed look is skipped. */
+  every(intervalMs: number, look: () => unknown): () => void {
+    let isOn = true;
+    void (async () => {
+      for (; isOn; await delay(intervalMs))
+        await Promise.resolve()
+          .then(look)
+          .catch(() => undefined);
+    })();
+    const stop = (): void => void (isOn = false);
+    this.defer(stop);
+    return stop;
   }
 
   /** Asks until the answer is truthy, and returns it. An error counts as a no, and is quoted if time runs out. */

@@ -126,7 +126,7 @@ export class LocalCluster implements Target {
 
   /** Runs a `weir` command as this cluster's operator would, and resolves with what it prints. */
   weir(...args: string[]): Promise<string> {
-    const server = `${LOOPBACK}:${(this.running[0] ?? this.all[0]!).ports.grpc}`;
+    const server = `${LOOPBACK}:${this.running[0]?.ports.grpc ?? 0}`;
     const options = { env: { ...process.env, WEIR_SERVER: server, ...this.plan.env }, timeout: COMMAND_TIMEOUT_MS };
     return new Promise((resolve, reject) => {
       execFile(process.execPath, [this.plan.script, ...args], options, (error, stdout, stderr) => {

@@ -1,4 +1,5 @@
 /** What a drill leaves behind. `NAME.json` is a `DrillResult`, and the HTML report is drawn from it alone. */
+import { counted } from '#cli/remote/output';
 
 export const RESULT_VERSION = 1;
 
@@ -68,4 +69,14 @@ export function formatNumber(value: number): string {
 
 export function formatFigure({ value, unit }: Figure): string {
   return `${formatNumber(value)}${/^[×%]?$/.test(unit) ? '' : ' '}${unit}`;
+}
+
+/** Such as `4 checks held, 1 not judged`. */
+export function tallyOf(checks: readonly Check[]): string {
+  const count = (outcome: Check['outcome']): number => checks.filter((check) => check.outcome === outcome).length;
+  const others = [
+    ...(count('missed') > 0 ? [`${count('missed')} missed`] : []),
+    ...(count('unjudged') > 0 ? [`${count('unjudged')} not judged`] : []),
+  ];
+  return [`${counted(count('held'), 'check')} held`, ...others].join(', ');
 }

@@ -2,6 +2,7 @@
 import { copyFile, mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { availableParallelism, tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
+import { Command } from 'commander';
 import { printable } from '#cli/remote/output';
 import { VERSION } from '#cli/version';
 import { messageOf } from '#runtime/errors';
@@ -39,24 +40,26 @@ export async function runDrill(name: string, options: DrillOptions, runOptions: 
   const { programs = { weir: process.argv[1]! }, signal = new AbortController().signal } = runOptions;
   const { onProgress = printProgress } = runOptions;
   const entry = DRILLS[name]!;
+  const flags = new Command();
+  entry.addOptions?.(flags);
   await mkdir(options.out, { recursive: true });
   const [form, startedAt] = [options.quick ? 'quick' : 'full', new Date().toISOString()] as const;
   const scratch = await mkdtemp(join(tmpdir(), 'weir-drill-'));
   const report: Recorder = new Recorder(form, (line) => onProgress(line, drill));
-  const drill = new Drill(options, report, { programs, scratch, signal });
+  const drill = new Drill({ ...flags.opts(), ...options }, report, { programs, scratch, signal });
   let reason: string | undefined;
   try {
     await (await entry.load()).run(drill);
   } catch (error) {
-    if (signal.aborted) reason = 'it was interrupted';
+    if (drill.signal.aborted) reason = 'it was interrupted';
     else if (error instanceof CannotRun) reason = error.message;
     else report.check('The drill runs to its end', false, messageOf(error));
   }
   report.describe('Machine', `Weir ${VERSION}, Node.js ${process.version}, ${availableParallelism()} cores`);
   const durationMs = Math.round(report.nowMs());
-  const findings = structuredClone(report.findings);
-  const hasMissed = findings.checks.some(({ outcome }) => outcome === 'missed');
   await drill.end();
+  const { findings } = report;
+  const hasMissed = findings.checks.some(({ outcome }) => outcome === 'missed');
   if (hasMissed) await keepLogs(drill, join(options.out, name));
   await rm(scratch, { recursive: true, force: true, maxRetries: 3 });
 

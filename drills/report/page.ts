@@ -31,6 +31,7 @@ th { border: 0; font-size: 13px; font-weight: 600; } .number { text-align: right
 .checks td:first-child { width: 26px; font-weight: 700; } .checks td:nth-child(2) { width: 42%; }
 .held { color: var(--good); } .missed { color: var(--bad); } .unjudged { color: var(--idle); }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 4px 20px; margin: 0; } dd { margin: 0; }
+.drill { margin-top: 8px; } summary { cursor: pointer; } h2 > .soft { font-weight: 400; } h2::first-letter { text-transform: uppercase; }
 .legend { margin-left: auto; font-size: 13px; font-weight: 400; } .legend span { margin-left: 14px; }
 svg { display: block; width: 100%; min-width: 560px; font-size: 11px; } svg text { fill: var(--soft); }
 .grid { stroke: var(--rule); } .line { fill: none; stroke: currentColor; stroke-width: 1.7; stroke-linejoin: round; stroke-linecap: round; }

@@ -9,8 +9,9 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
+import { isFinal } from '../../drills/load/kafka.ts';
+import { type History, judge, type Send, type StoredRecord } from '../../drills/load/judge.ts';
 import { SeededRandom } from '../simulation/world/random.ts';
-import { type History, judge, type Send, type StoredRecord } from './checked-history.ts';
 
 export interface LoadOptions {
   /** `host:port` of each broker. */
@@ -48,12 +49,6 @@ const RETRY_PAUSE_MS = 25;
 const COMMIT_PAUSE_MS = 10;
 const RETRY = { retries: 1, initialRetryTime: RETRY_PAUSE_MS };
 const RECORD_ID = /^<[^/]+\/(\d+)\/(\d+)>$/;
-
-/** Whether a stock client would give up and tell its user. */
-function isFinal(error): boolean {
-  if (error.cause) return isFinal(error.cause);
-  return error.name === 'KafkaJSOffsetOutOfRange' || (error.name === 'KafkaJSProtocolError' && !error.retriable);
-}
 
 /** KafkaJS's connection pool. Its public consumer can neither fetch nor commit without first joining a group. */
 function openCluster(kafka: Kafka) {

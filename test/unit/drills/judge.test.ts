@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { judge } from '../../support/checked-history.ts';
+import { judge } from '../../../drills/load/judge.ts';
 
 const logOf = (ids: string) => [[...ids].map((id, offset) => ({ offset, id: id === '?' ? undefined : id }))];
 
