@@ -6,6 +6,7 @@ import { type Sifter, inlineSifter } from '#protocol/sifter';
 import type { Runtime } from '#runtime/runtime';
 import { openWalFolder } from '#wal/folder';
 import { Access } from './access/access.ts';
+import { enforce } from './access/enforce.ts';
 import { Authentication } from './auth/authentication.ts';
 import { HashQueue } from './auth/login-limits.ts';
 import { Users } from './auth/users.ts';
@@ -144,8 +145,7 @@ async function start(
     Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), transactions.stop(), queues.stop()]),
   );
   const admin = new ClusterAdmin({ context, store, liveness: membership, room: incarnation.engine.room });
-  if (settings.auth) await users.applyAdminSecret(settings.auth, signal);
-  return {
+  const features = {
     authentication: new Authentication(context, { access, hashes }, settings.auth),
     users,
     access,
@@ -158,7 +158,14 @@ async function start(
     routing: new Routing(context, { topics, groups, transactions }),
     cluster: admin,
     directory,
+  };
+  if (access.isEnforced) enforce(context, features);
+  // The audit trail stops before what it writes through.
+  onStop(() => access.trail.stop());
+  if (settings.auth) await users.applyAdminSecret(settings.auth, signal);
+  return {
+    ...features,
     handOver: (deadline) => membership.drain(deadline),
-    retire: (deadline) => incarnation.retire(deadline),
+    retire: (deadline) => access.trail.flush(deadline).then(() => incarnation.retire(deadline)),
   };
 }

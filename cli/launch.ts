@@ -61,7 +61,9 @@ function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: 
     durability: plan.durability,
     onLoss: plan.acceptLoss ? 'accept' : 'refuse',
     auth: plan.auth ? { adminUser: plan.adminUser, adminPassword: plan.adminPassword } : undefined,
-    access: plan.auth ? { administrators: [`User:${plan.adminUser}`] } : undefined,
+    access: plan.auth
+      ? { administrators: [plan.adminUser, ...(plan.administrators ?? [])].map((name) => `User:${name}`) }
+      : undefined,
     tuning: { ...DEFAULT_TUNING, queueMemoryBytes: plan.queueMemory, ...tuning },
   };
 }

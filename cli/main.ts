@@ -1,5 +1,6 @@
 import { Command } from 'commander';
 import { addDrillCommand } from '#drills/command';
+import { addAclCommand } from './acl.ts';
 import { addClusterCommand } from './cluster/command.ts';
 import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
@@ -27,6 +28,7 @@ addClusterCommand(program);
 addTopicCommand(program);
 addQueueCommand(program);
 addGroupCommand(program);
+addAclCommand(program);
 addRecordCommands(program);
 addMetadataCommand(program);
 addDrillCommand(program);

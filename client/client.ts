@@ -1,6 +1,7 @@
 import { withDeadline } from '#runtime/clock';
 import { nodeClock } from '#runtime/node/clock';
 import { deferred } from '#runtime/waiting';
+import { Access } from './access.ts';
 import type { PartitionOffset } from './arguments.ts';
 import { Consumer, type ConsumerOptions } from './consumer.ts';
 import { Groups } from './groups.ts';
@@ -26,6 +27,7 @@ export class Client {
   readonly topics: Topics;
   readonly queues: Queues;
   readonly groups: Groups;
+  readonly access: Access;
   private readonly link: Link;
   private readonly transactions: Transactions;
   private readonly sharedProducers = new Map<string, Producer>();
@@ -42,6 +44,7 @@ export class Client {
     this.transactions = new Transactions(this.link, transactionalIdPrefix);
     this.topics = new Topics(this.link);
     this.queues = new Queues(this.link);
+    this.access = new Access(this.link);
     this.groups = new Groups(this.link);
   }
 

@@ -1,4 +1,5 @@
 /** The package's main entry. It loads nothing of the broker; `weir/broker` has `startBroker()`. */
+export type { Access, Acl, NewAcl, ReplayLimit, ReplayTarget } from './access.ts';
 export { type ErrorKind, WeirError } from '#runtime/errors';
 export type { PartitionOffset, Position } from './arguments.ts';
 export { type Client, type ClientOptions, connect } from './client.ts';

@@ -1,5 +1,5 @@
 /**
- * Takes records out of stored batches, for compaction, erasure and trims.
+ * Takes records out of stored batches, for compaction, erasure, trims and replay limits.
  *
  * - A record that stays keeps its bytes and its offset, and its batch keeps its offsets, producer and codec.
  * - The last batch of the input is emptied rather than dropped, so the output ends where the input did, and a consumer's
@@ -49,13 +49,19 @@ export interface ErasureRule {
   readonly only?: { header: string; values: readonly string[] };
 }
 
+/** Removes the records from before a time. */
+export interface AgeRule {
+  readonly kind: 'age';
+  readonly oldestTimestamp: number;
+}
+
 /** Plain data, so that it can be sent to a thread. */
 export interface Sieve {
   /** Records below this go. */
   readonly startOffset: number;
   /** Records from here on stay. */
   readonly endOffset: number;
-  readonly rule?: CompactionRule | ErasureRule;
+  readonly rule?: CompactionRule | ErasureRule | AgeRule;
 }
 
 export interface Mapped {
@@ -136,6 +142,11 @@ type Verdict = (record: RecordView) => boolean;
 /** Says of each record of `batch` whether the rule removes it. Undefined if it removes none. */
 function judgeOf(batch: Buffer, { rule, endOffset }: Sieve): Verdict | undefined {
   if (!rule || baseOffsetOf(batch) >= endOffset) return undefined;
+  if (rule.kind === 'age') {
+    if (isControl(batch)) return undefined;
+    const appendTime = hasLogAppendTime(batch) ? maxTimestampOf(batch) : undefined;
+    return ({ timestamp }) => (appendTime ?? timestamp) < rule.oldestTimestamp;
+  }
   if (rule.kind === 'erasure') {
     return isControl(batch) ? undefined : (record) => record.offset < endOffset && isErased(record, rule);
   }

@@ -2,24 +2,27 @@
  * Who may do what. Every answer comes at once from this broker's replica. Without `AccessSettings` everything is allowed
  * and nothing is recorded. With them, whatever no rule allows is denied.
  */
-import type { ResourceType } from '#metadata/rows';
+import type { ReplayRow, ResourceType } from '#metadata/rows';
 import type { RowChange } from '#metadata/types';
 import type { WeirError } from '#runtime/errors';
+import { Tasks } from '#runtime/tasks';
 import type { BrokerContext } from '../context.ts';
+import { listIn } from '../groups/assignment.ts';
 import type { Principal } from '../principal.ts';
+import { OWNER_CONFIG } from '../topics/config-table.ts';
 import { AclIndex } from './acl-index.ts';
-import { type AuditEvent, AuditTrail } from './audit.ts';
+import { type AuditEvent, AuditTrail, type Ration } from './audit.ts';
 import {
   ANY_USER,
   AUDIT_TOPIC,
   OPERATIONS_OF,
-  OWNER_CONFIG,
   type Operation,
   type Resource,
   coversName,
   denial,
   inWords,
 } from './model.ts';
+import { AccessRules } from './rules.ts';
 
 export interface AccessSettings {
   /** Principals, as `User:admin`, that no rule binds. */
@@ -47,11 +50,14 @@ function changesRights(change: RowChange): boolean {
 export class Access {
   readonly isEnforced: boolean;
   readonly trail: AuditTrail;
+  readonly rules: AccessRules;
   identities: Identities = {};
   private readonly administrators: ReadonlySet<string>;
   private readonly listeners = new Set<() => void>();
+  private readonly tasks: Tasks;
   private readonly unwatch: () => void;
   private index: AclIndex | undefined;
+  private replaysByPrincipal: Map<string, ReplayRow[]> | undefined;
 
   constructor(
     private readonly context: BrokerContext,
@@ -60,15 +66,18 @@ export class Access {
     this.isEnforced = settings !== undefined;
     this.administrators = new Set(settings?.administrators);
     this.trail = new AuditTrail(context);
+    this.tasks = new Tasks(context.runtime);
+    this.rules = new AccessRules(context, this, this.tasks.signal);
     this.unwatch = context.metadata.onChange((changes) => {
       if (changes.some(({ table }) => table === 'acls')) this.index = undefined;
+      if (changes.some(({ table }) => table === 'replays')) this.replaysByPrincipal = undefined;
       if (changes.some(changesRights)) for (const listener of [...this.listeners]) listener();
     });
   }
 
-  stop(): Promise<void> {
+  async stop(): Promise<void> {
     this.unwatch();
-    return this.trail.stop();
+    await Promise.all([this.tasks.stop(), this.trail.stop()]);
   }
 
   /** Calls `listener` as soon as this broker learns of a change of ACLs, replay limits, owners or users. */
@@ -86,12 +95,16 @@ export class Access {
   /** Records nothing, so it suits filtering a list. */
   allows(principal: Principal, operation: Operation, resource: Resource): boolean {
     if (!this.isEnforced || principal.isBroker) return true;
-    const isAuditTopic = resource.type === 'topic' && resource.name === AUDIT_TOPIC;
+    const isAuditTopic = this.isAuditTopic(resource);
     if (this.isAdministrator(principal)) return !(isAuditTopic && operation === 'write');
     if (this.identities.isRevoked?.(principal) || (isAuditTopic && !AUDIT_OPERATIONS.has(operation))) return false;
     const verdict = this.acls().verdict(principal, operation, resource);
     if (verdict) return verdict === 'allow';
     return resource.type === 'topic' && OWNER_OPERATIONS.has(operation) && this.owns(principal, resource.name);
+  }
+
+  isAuditTopic({ type, name }: Resource): boolean {
+    return type === 'topic' && name === AUDIT_TOPIC;
   }
 
   allowsSome(principal: Principal, operation: Operation, type: ResourceType): boolean {
@@ -125,12 +138,10 @@ export class Access {
   replayLimitMs(principal: Principal, topicName: string): number {
     const { replays } = this.context.metadata.view;
     if (replays.size === 0 || this.isAdministrator(principal)) return Infinity;
-    let limitMs = Infinity;
-    for (const row of replays.all()) {
-      const isMeant = row.principal === principal.name || row.principal === ANY_USER;
-      if (isMeant && coversName(row, topicName)) limitMs = Math.min(limitMs, row.maxAgeMs);
-    }
-    return limitMs;
+    return [...this.replaysOf(principal.name), ...this.replaysOf(ANY_USER)].reduce(
+      (limitMs, row) => (coversName(row, topicName) ? Math.min(limitMs, row.maxAgeMs) : limitMs),
+      Infinity,
+    );
   }
 
   /** Records a change that has been made. */
@@ -140,7 +151,20 @@ export class Access {
 
   /** Records a refusal, such as a failed sign-in, at a bounded rate. */
   auditDenial(principal: Principal, event: AuditEvent): void {
-    if (this.isEnforced) this.trail.recordDenial(principal, event);
+    this.auditRationed('denials', principal, event);
+  }
+
+  auditRationed(ration: Ration, principal: Principal, event: AuditEvent): void {
+    if (this.isEnforced && !principal.isBroker) this.trail.recordRationed(ration, principal, event);
+  }
+
+  private replaysOf(name: string): ReplayRow[] {
+    if (!this.replaysByPrincipal) {
+      this.replaysByPrincipal = new Map();
+      for (const row of this.context.metadata.view.replays.all())
+        listIn(this.replaysByPrincipal, row.principal).push(row);
+    }
+    return this.replaysByPrincipal.get(name) ?? [];
   }
 
   private owns({ name }: Principal, topicName: string): boolean {

@@ -1,6 +1,7 @@
 /** The ACLs at one moment, arranged so that a decision costs a few lookups however many there are. */
 import type { AclRow, ResourceType } from '#metadata/rows';
 import type { Principal } from '../principal.ts';
+import { canonicalHost } from './hosts.ts';
 import { ANY_HOST, ANY_NAME, ANY_USER, type Operation, type Resource, coversOperation } from './model.ts';
 
 /** The rules of one principal for one type of resource. */
@@ -11,7 +12,7 @@ interface Rules {
 }
 
 function applies(acl: AclRow, { host }: Principal, operation: Operation): boolean {
-  return (acl.host === ANY_HOST || acl.host === host) && coversOperation(acl, operation);
+  return (acl.host === ANY_HOST || acl.host === canonicalHost(host)) && coversOperation(acl, operation);
 }
 
 export class AclIndex {

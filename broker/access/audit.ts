@@ -7,15 +7,17 @@ import { Tasks, persist } from '#runtime/tasks';
 import { Condition, abortable } from '#runtime/waiting';
 import type { BrokerContext } from '../context.ts';
 import { type Principal, asBroker } from '../principal.ts';
+import { withTimeout } from '../topics/deadline.ts';
 import {
-  DENIAL_WINDOW_MS,
-  MAX_DENIALS_PER_WINDOW,
+  RATION_WINDOW_MS,
+  MAX_EVENTS_PER_WINDOW,
   MAX_EVENT_BYTES,
   MAX_EVENT_TEXT_LENGTH,
   MAX_WAITING_EVENTS,
 } from './limits.ts';
 
 const EVENTS_PER_WRITE = 500;
+const FLUSH_MS = 2000;
 
 export interface AuditEvent {
   /** As `topic.create`. */
@@ -28,6 +30,16 @@ export interface AuditEvent {
 /** Resolves once the events, each a line of JSON, are safe. */
 export type AuditWriter = (events: readonly string[], signal: AbortSignal) => Promise<unknown>;
 
+/** The kinds of events that each have a bounded rate of their own. */
+export type Ration = 'denials' | 'seeks';
+
+interface Window {
+  /** The events recorded, by principal. */
+  readonly seen: Map<string, Set<string>>;
+  recordedCount: number;
+  omittedCount: number;
+}
+
 function shortened(_key: string, value: unknown): unknown {
   const isLong = typeof value === 'string' && value.length > MAX_EVENT_TEXT_LENGTH;
   return isLong ? `${value.slice(0, MAX_EVENT_TEXT_LENGTH)}…` : value;
@@ -37,17 +49,14 @@ export class AuditTrail {
   private readonly tasks: Tasks;
   private readonly changed = new Condition();
   private readonly waiting: string[] = [];
-  /** The denials recorded in this window, by principal. */
-  private readonly denials = new Map<string, Set<string>>();
-  private denialCount = 0;
-  private omittedCount = 0;
+  private readonly windows = new Map<Ration, Window>();
 
   constructor(private readonly context: BrokerContext) {
     this.tasks = new Tasks(context.runtime);
   }
 
   start(write: AuditWriter): void {
-    this.tasks.every('counting denials', DENIAL_WINDOW_MS, () => this.endWindow());
+    this.tasks.every('counting omitted events', RATION_WINDOW_MS, () => this.endWindow());
     this.tasks.spawn('writing the audit topic', async (signal) => {
       for (;;) {
         await this.changed.until(() => this.waiting.length > 0, signal);
@@ -56,10 +65,12 @@ export class AuditTrail {
     });
   }
 
-  /** Waits for what has been recorded to be written, or for `signal`. It never rejects. */
-  async flush(signal: AbortSignal): Promise<void> {
+  /** Gives what has been recorded a moment to be written. It never rejects. */
+  async flush(stop: AbortSignal): Promise<void> {
     this.endWindow();
-    await this.changed.until(() => this.waiting.length === 0, signal).catch(() => undefined);
+    if (this.waiting.length === 0) return;
+    const limit = { clock: this.context.runtime.clock, stop, timeoutMs: FLUSH_MS };
+    await withTimeout(limit, (signal) => this.changed.until(() => this.waiting.length === 0, signal)).catch(() => {});
   }
 
   async stop(): Promise<void> {
@@ -82,26 +93,27 @@ export class AuditTrail {
   }
 
   /** As `record`, for events that anyone can cause at any rate. Repeats, and those past the limits, are only counted. */
-  recordDenial(principal: Principal, event: AuditEvent): void {
-    const seen = this.denials.get(principal.name) ?? new Set();
-    const hasRoom = this.denialCount < MAX_DENIALS_PER_WINDOW && seen.size < MAX_DENIALS_PER_WINDOW / 10;
+  recordRationed(ration: Ration, principal: Principal, event: AuditEvent): void {
+    const window: Window = this.windows.get(ration) ?? { seen: new Map(), recordedCount: 0, omittedCount: 0 };
+    this.windows.set(ration, window);
+    const seen = window.seen.get(principal.name) ?? new Set();
+    const hasRoom = window.recordedCount < MAX_EVENTS_PER_WINDOW && seen.size < MAX_EVENTS_PER_WINDOW / 10;
     const key = hasRoom ? JSON.stringify([principal.host, event], shortened) : undefined;
     if (key === undefined || seen.has(key)) {
-      this.omittedCount++;
+      window.omittedCount++;
       return;
     }
-    this.denials.set(principal.name, seen.add(key));
-    this.denialCount++;
+    window.seen.set(principal.name, seen.add(key));
+    window.recordedCount++;
     this.record(principal, event);
   }
 
   private endWindow(): void {
-    const count = this.omittedCount;
-    this.denials.clear();
-    this.denialCount = this.omittedCount = 0;
-    if (count === 0) return;
     const resource = { type: 'broker', name: String(this.context.directory.self.nodeId) };
-    this.record(asBroker('audit'), { action: 'denials.omitted', resource, details: { count } });
+    for (const [ration, { omittedCount: count }] of this.windows) {
+      if (count > 0) this.record(asBroker('audit'), { action: `${ration}.omitted`, resource, details: { count } });
+    }
+    this.windows.clear();
   }
 
   private async writeSome(write: AuditWriter, signal: AbortSignal): Promise<void> {

@@ -9,6 +9,6 @@ export const MAX_RULE_TEXT_BYTES = 512;
 export const MAX_WAITING_EVENTS = 10_000;
 export const MAX_EVENT_TEXT_LENGTH = 1024;
 export const MAX_EVENT_BYTES = 16_384;
-/** In each window, a broker records this many different denials, a tenth of them for one principal, and counts the rest. */
-export const MAX_DENIALS_PER_WINDOW = 200;
-export const DENIAL_WINDOW_MS = 10_000;
+/** In each window, a broker records this many different events of a rationed kind, a tenth of them for one principal, and counts the rest. */
+export const MAX_EVENTS_PER_WINDOW = 200;
+export const RATION_WINDOW_MS = 10_000;

@@ -15,7 +15,6 @@ export const CLUSTER: Resource = { type: 'cluster', name: 'kafka-cluster' };
 export const ANY_NAME = '*';
 export const ANY_HOST = '*';
 export const ANY_USER = 'User:*';
-export const OWNER_CONFIG = 'weir.owner';
 export const AUDIT_TOPIC = '__weir_audit';
 
 export function topicNamed(name: string): Resource {

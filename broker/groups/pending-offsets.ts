@@ -35,7 +35,7 @@ export interface StagedCommit {
 }
 
 /** `isUnstable`: an open transaction may yet change it, so a consumer that wants no repeats asks again. */
-export type FetchedPosition = PartitionPosition & { readonly isUnstable?: boolean };
+export type FetchedPosition = PartitionPosition & { readonly isDenied?: boolean; readonly isUnstable?: boolean };
 
 interface TransactionKey {
   readonly producerId: number;

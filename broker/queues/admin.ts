@@ -70,7 +70,7 @@ export class QueueAdmin {
     const decide = (draft: Draft, view: View): Subscription => {
       if (catalog.named(name)) throw invalid('SUBSCRIPTION_ALREADY_EXISTS', `The subscription ${name} exists already`);
       if (!view.topics.get(topic.id)) throw noTopic(topic.name);
-      draftDeadLetterTopic(context, draft, view, settings.deadLetterTopic);
+      draftDeadLetterTopic(context, draft, view, settings.deadLetterTopic, topic);
       return describe(
         draftSubscription(draft, view, { name, topicId: topic.id, settings, starts, createdAtMs }),
         topic,
@@ -87,7 +87,7 @@ export class QueueAdmin {
       if (shareGroupOf(row) !== undefined) throw badRequest(`A share group's settings are its group configs`);
       const settings = changeSettings(row.settings, changes, catalog.topicOf(row).name);
       if (settings.mode !== row.settings.mode) throw badRequest(`A subscription's mode cannot change`);
-      draftDeadLetterTopic(context, draft, context.metadata.view, settings.deadLetterTopic);
+      draftDeadLetterTopic(context, draft, context.metadata.view, settings.deadLetterTopic, catalog.topicOf(row));
       return { settings };
     });
   }

@@ -9,7 +9,7 @@ import type { NewRecord, StoredRecord } from '#protocol/records';
 import { randomId } from '#runtime/random';
 import { MiB } from '#runtime/sizes';
 import type { BrokerContext } from '../context.ts';
-import { DEAD_LETTERS_CONFIG } from '../topics/config-table.ts';
+import { CEILING_CONFIG, DEAD_LETTERS_CONFIG } from '../topics/config-table.ts';
 import { Decision } from '../topics/decisions.ts';
 import type { Death } from './core/machine.ts';
 import type { DeadLetter } from './types.ts';
@@ -20,7 +20,6 @@ export const ORIGIN_TOPIC_HEADER = `${STORY}topic`;
 const ORIGINAL = 'weir-original-';
 /** A dead letter waits for a person, and one record of a compressed batch may be far larger than the batch. */
 const CONFIGS = [
-  { name: 'retention.ms', value: '-1' },
   { name: 'max.message.bytes', value: String(100 * MiB) },
   { name: DEAD_LETTERS_CONFIG, value: 'true' },
 ];
@@ -31,12 +30,23 @@ export interface Origin {
   partition: number;
 }
 
-/** Drafts the dead-letter topic `name`, unless it exists or is empty. */
-export function draftDeadLetterTopic(context: BrokerContext, draft: Draft, view: View, name: string): void {
+/** Drafts the dead-letter topic `name`, unless it exists or is empty. It inherits the retention ceiling of `origin`. */
+export function draftDeadLetterTopic(
+  context: BrokerContext,
+  draft: Draft,
+  view: View,
+  name: string,
+  origin: TopicRow,
+): void {
   if (name === '' || view.topicByName(name)) return;
   const { random, clock } = context.runtime;
   const fresh = { id: randomId(random), nowMs: clock.nowMs(), defaultPartitions: 1 };
-  new Decision(context, view, draft).create({ name, configs: CONFIGS }, fresh);
+  const ceiling = origin.configs[CEILING_CONFIG];
+  const retention = (ceiling ? ['retention.ms', CEILING_CONFIG] : ['retention.ms']).map((config) => ({
+    name: config,
+    value: ceiling ?? '-1',
+  }));
+  new Decision(context, view, draft).create({ name, configs: [...retention, ...CONFIGS] }, fresh);
 }
 
 /** Where the dead letters of one partition go. It keeps their order. */

@@ -191,6 +191,8 @@ export interface DeadLetterPage {
 export interface RedriveOptions extends CallOptions {
   /** Only the dead letters with these ids. By default all that exist when the call starts. */
   ids?: readonly string[];
+  /** Letters of records from before this time stay where they are. */
+  oldestTimestamp?: number;
   /** Called with the count so far. `timeoutMs` bounds each step, not the whole. */
   onProgress?: (redriven: number) => void;
 }

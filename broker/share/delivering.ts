@@ -41,10 +41,13 @@ interface Part extends PartitionResult {
   isNamed: boolean;
 }
 
-/** The errors on which share consumers look for the leader again, or wait. Any other would end their `poll`. */
+/** The errors on which share consumers look for the leader again, or wait. Any other, bar a denial, would end their `poll` for nothing. */
 function asFetchFailure({ kind, code, message }: WeirError): WeirError {
   const isKnown =
-    code === 'NOT_LEADER_OR_FOLLOWER' || code === 'UNKNOWN_TOPIC_ID' || code === 'UNKNOWN_TOPIC_OR_PARTITION';
+    code === 'TOPIC_AUTHORIZATION_FAILED' ||
+    code === 'NOT_LEADER_OR_FOLLOWER' ||
+    code === 'UNKNOWN_TOPIC_ID' ||
+    code === 'UNKNOWN_TOPIC_OR_PARTITION';
   return new WeirError(kind === 'corrupt' ? kind : 'retriable', message, {
     code: isKnown ? code : 'KAFKA_STORAGE_ERROR',
   });
@@ -116,7 +119,13 @@ export class Delivering {
     for (const { topicId, partition } of request.partitions)
       wanted.set(keyOf(topicId, partition), { topicId, partition, isNamed: true });
     const opening = Array.from(wanted, async ([key, part]): Promise<[string, Part]> => {
-      return [key, { ...part, queue: await this.queueOf(request.groupId, part).catch(asRefusal) }];
+      return [
+        key,
+        {
+          ...part,
+          queue: request.refusalOf?.(part.topicId) ?? (await this.queueOf(request.groupId, part).catch(asRefusal)),
+        },
+      ];
     });
     return new Map(await abortable(Promise.all(opening), request.connection));
   }

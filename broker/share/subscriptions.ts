@@ -11,7 +11,7 @@ import { defaultSettings } from '../queues/validation.ts';
 import { DEAD_LETTERS_CONFIG } from '../topics/config-table.ts';
 import { shareGroupOf, subscriptionName } from './naming.ts';
 
-const DEAD_LETTER_TOPIC = 'errors.deadletterqueue.topic.name';
+export const DEAD_LETTER_TOPIC = 'errors.deadletterqueue.topic.name';
 
 function settingsFor(configs: Configs, topic: TopicRow): SubscriptionSettings {
   const number = (name: string): number => Number(configValue(configs, name));

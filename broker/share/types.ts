@@ -31,6 +31,8 @@ export interface ShareAcknowledgeRequest {
   readonly renews: boolean;
   /** Aborts when the client's connection ends, which closes the session. */
   readonly connection: AbortSignal;
+  /** Says why a topic of the request or the session may not be used. */
+  readonly refusalOf?: (topicId: string) => WeirError | undefined;
 }
 
 export interface Appetite {

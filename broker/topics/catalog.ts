@@ -5,6 +5,7 @@ import { WeirError, retriable } from '#runtime/errors';
 import type { BrokerContext } from '../context.ts';
 import type { Admin } from './admin.ts';
 import { withTimeout } from './deadline.ts';
+import type { NewTopic } from './decisions.ts';
 import { MAX_TOPICS_PER_CHANGE } from './limits.ts';
 import { type TopicRef, findTopic, unknownTopic } from './lookup.ts';
 import { checkTopicName, isReservedName } from './names.ts';
@@ -36,10 +37,10 @@ export class Catalog {
     return refs.map((ref) => this.findNow(ref));
   }
 
-  async findOrCreate(refs: readonly TopicRef[]): Promise<Outcome<TopicRow>[]> {
+  async findOrCreate(refs: readonly TopicRef[], configs?: NewTopic['configs']): Promise<Outcome<TopicRow>[]> {
     const missing = new Set(refs.filter((ref) => this.isCreatable(ref)));
     if (missing.size === 0) return this.find(refs);
-    this.startCreating([...missing]);
+    this.startCreating([...missing], configs);
     const refusals = new Map<string, WeirError | undefined>();
     const creations = [...missing].map(async (name) => refusals.set(name, await this.creating.get(name)));
     const tooSlow = (): WeirError => retriable('REQUEST_TIMED_OUT', 'Creating topics takes long');
@@ -61,11 +62,11 @@ export class Catalog {
   }
 
   /** Names past the limit are left to the client's next request. */
-  private startCreating(wanted: readonly string[]): void {
+  private startCreating(wanted: readonly string[], configs: NewTopic['configs']): void {
     const names = wanted
       .filter((name) => !this.creating.has(name))
       .slice(0, MAX_TOPICS_PER_CHANGE - this.creating.size);
-    const topics = names.map((name) => ({ name }));
+    const topics = names.map((name) => ({ name, configs }));
     const outcomes = this.admin.create(topics, {});
     names.forEach((name, index) => {
       const refusal = outcomes.then(({ [index]: outcome }) => {

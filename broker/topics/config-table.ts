@@ -11,11 +11,19 @@ export interface TopicConfigSpec {
 }
 
 export const DURABILITY_CONFIG = 'weir.durability';
+export const OWNER_CONFIG = 'weir.owner';
+export const CEILING_CONFIG = 'weir.retention.ceiling.ms';
 export const DEAD_LETTERS_CONFIG = 'errors.deadletterqueue.group.enable';
 
 const NEVER = String(LONG_MAX);
 const WEEK_MS = '604800000';
 const THROTTLED_REPLICAS = listOf(/^(\d+:\d+|\*)$/, 'partition:broker pairs, or *');
+
+const PRINCIPAL: ValueRule = {
+  type: 'string',
+  expected: 'a principal such as User:alice, or empty',
+  normalize: (text) => (/^(User:.+)?$/.test(text) ? text : undefined),
+};
 
 const NO_SEGMENTS = 'No effect: partitions share segments, which the broker sizes.';
 const NO_REPLICAS = 'No effect: partitions have no replicas. See weir.durability.';
@@ -77,8 +85,11 @@ const ROWS: Row[] = [
     'Whether a write is acknowledged from the write-ahead log, or only once it is in the bucket.'],
   ['weir.max.backlog', long(-1), '-1', null,
     'Publishing is refused while a subscription has this many unfinished records in the partition. -1 is no limit.'],
+  [OWNER_CONFIG, PRINCIPAL, '', null, 'Who answers for the topic, and may describe and configure it. By default its creator.'],
   ['weir.retention', oneOf('limits', 'acked'), 'limits', null,
     'With acked, a record stays until every subscription has finished it, whatever retention.ms and retention.bytes say.'],
+  [CEILING_CONFIG, long(-1), '-1', null,
+    'No config may keep records longer than this, and only an administrator can raise it. -1 is no ceiling.'],
 ];
 
 export const TOPIC_CONFIGS: ReadonlyMap<string, TopicConfigSpec> = new Map(

@@ -40,6 +40,8 @@ export interface ConfigChange {
   /** `replace` starts from no configs; `edit` from those that are set. */
   mode: 'replace' | 'edit';
   edits: readonly ConfigEdit[];
+  /** May refuse a topic's change, by throwing, where it is decided. */
+  vet?: (before: TopicRow['configs'], after: TopicRow['configs']) => void;
 }
 
 function badAssignment(message: string): Error {
@@ -86,12 +88,13 @@ export class Decision {
     this.draft?.patch('topics', [topic.id], { shardIds });
   }
 
-  configure({ name, mode, edits }: ConfigChange): undefined {
+  configure({ name, mode, edits, vet }: ConfigChange): undefined {
     const topic = requireTopic(this.view, name);
     // Kafka answers a missing value with this code here, and with INVALID_CONFIG at creation.
     const unset = edits.find(({ value, operation }) => value === null && operation !== 'delete');
     if (unset) throw invalid('INVALID_REQUEST', `The config ${quoted(unset.name)} needs a value`);
     const configs = editConfigs(mode === 'edit' ? topic.configs : {}, edits);
+    vet?.(topic.configs, configs);
     this.draft?.patch('topics', [topic.id], { configs });
     if (durabilityOf(configs, this.context.defaultDurability) !== 'wal') return;
     // The metadata must say that a lost WAL can cost these shards, before any is acknowledged from it.

@@ -3,7 +3,7 @@ import type { Durability, TopicRow } from '#metadata/rows';
 import type { View } from '#metadata/types';
 import { present } from '#runtime/assert';
 import { invalid } from '#runtime/errors';
-import { DURABILITY_CONFIG, TOPIC_CONFIGS, type TopicConfigSpec } from './config-table.ts';
+import { CEILING_CONFIG, DURABILITY_CONFIG, TOPIC_CONFIGS, type TopicConfigSpec } from './config-table.ts';
 import { type ConfigDescription, type ConfigValue, splitList } from './config-values.ts';
 import { MAX_CONFIG_VALUE_LENGTH } from './limits.ts';
 import { quoted } from './outcome.ts';
@@ -98,12 +98,33 @@ export function applyEdits(configs: Configs, edits: readonly ConfigEdit[], table
   return edited;
 }
 
+/** Infinity if the topic has none. */
+export function ceilingOf(configs: Configs): number {
+  const ceilingMs = Number(valueOf(configs, CEILING_CONFIG));
+  return ceilingMs < 0 ? Infinity : ceilingMs;
+}
+
+/** Refuses each way in which a record could outlast the retention ceiling. */
+function checkCeiling(configs: Configs): void {
+  const ceilingMs = ceilingOf(configs);
+  if (ceilingMs === Infinity) return;
+  const refuse = (rule: string): Error => invalid('INVALID_CONFIG', `With ${CEILING_CONFIG}=${ceilingMs}, ${rule}`);
+  const { deletes, freesAcked, retentionMs, maxTimestampAheadMs } = readSettings(configs);
+  if (!deletes) throw refuse('cleanup.policy must include delete');
+  if (freesAcked) throw refuse('weir.retention cannot be acked');
+  if (retentionMs > ceilingMs)
+    throw refuse(`retention.ms must be from 0 to that, not ${valueOf(configs, 'retention.ms')}`);
+  if (maxTimestampAheadMs > readSettings({}).maxTimestampAheadMs)
+    throw refuse('message.timestamp.after.max.ms cannot be raised');
+}
+
 /** The same for a topic, whose configs must also agree with each other. */
 export function editConfigs(configs: Configs, edits: readonly ConfigEdit[]): Configs {
   const edited = applyEdits(configs, edits, TOPIC_TABLE);
   if (BigInt(valueOf(edited, 'min.compaction.lag.ms')) > BigInt(valueOf(edited, 'max.compaction.lag.ms'))) {
     throw invalid('INVALID_CONFIG', 'min.compaction.lag.ms must not be above max.compaction.lag.ms');
   }
+  checkCeiling(edited);
   return edited;
 }
 

@@ -120,10 +120,10 @@ export class Topics {
   find(
     _principal: Principal,
     refs: readonly TopicRef[],
-    { missing = 'refuse' }: { missing?: 'refuse' | 'create' } = {},
+    { missing = 'refuse', configs }: { missing?: 'refuse' | 'create'; configs?: NewTopic['configs'] } = {},
   ): Promise<Outcome<TopicRow>[]> {
     const creates = missing === 'create' && this.options.autoCreateTopics;
-    return creates ? this.catalog.findOrCreate(refs) : this.catalog.find(refs);
+    return creates ? this.catalog.findOrCreate(refs, configs) : this.catalog.find(refs);
   }
 
   /** Where a partition is served, by this broker's replica. Undefined if there is no such partition. */
@@ -169,7 +169,7 @@ export class Topics {
   }
 
   /** Every config of a topic, as `find` or `create` returned it. */
-  describeConfigs(_principal: Principal, topic: Pick<TopicRow, 'configs'>): ConfigDescription[] {
+  describeConfigs(_principal: Principal, topic: Pick<TopicRow, 'name' | 'configs'>): ConfigDescription[] {
     return describeTopicConfigs(topic.configs, this.context.defaultDurability);
   }
 

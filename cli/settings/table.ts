@@ -80,6 +80,12 @@ export const SETTINGS = {
   auth: { help: 'make clients log in', default: 'false', parse: parseSwitch },
   adminUser: { argument: 'name', help: 'the first administrator', default: 'admin', parse: parseUserName },
   adminPassword: { argument: 'password', help: 'applied whenever it is new', parse: parsePassword, kind: 'secret' },
+  administrators: {
+    argument: 'names',
+    help: 'comma-separated; more users that no ACL binds',
+    parse: (text) => text.split(',').map((name) => parseUserName(name.trim())),
+    kind: 'list',
+  },
   nodeId: { argument: 'id', help: 'unique in the cluster', default: '1', parse: integerBetween('0', '2147483647') },
   zone: { argument: 'name', help: 'failure zone, which Kafka calls the rack', parse: parseText },
   etcd: { argument: 'urls', help: 'comma-separated; turns the cluster on', parse: parseHttpUrls, kind: 'list' },

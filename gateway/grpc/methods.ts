@@ -1,4 +1,5 @@
 import type { Method } from './method.ts';
+import { accessMethods } from './services/access.ts';
 import { clusterMethods } from './services/cluster.ts';
 import { groupMethods } from './services/groups.ts';
 import { publishMethods } from './services/publish.ts';
@@ -10,6 +11,7 @@ import { userMethods } from './services/users.ts';
 
 /** Every method of `weir.v1`. The server and reflection know of no others. */
 export const METHODS: readonly Method[] = [
+  ...accessMethods,
   ...clusterMethods,
   ...groupMethods,
   ...publishMethods,

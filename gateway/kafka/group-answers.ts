@@ -1,4 +1,5 @@
 /** What the handlers of group requests share. */
+import { groupNamed } from '#broker/access/model';
 import type { EpochGroupType, HeartbeatOutcome, Refusals } from '#broker/groups/types';
 import { asCoordinatorError } from '#broker/slots/slot';
 import type { Outgoing } from '#protocol/api';
@@ -7,11 +8,9 @@ import type { ConsumerGroupHeartbeatResponse } from '#protocol/generated/consume
 import { ErrorCode } from '#protocol/generated/error-codes';
 import { WeirError } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
+import { operationBits } from './acl-codes.ts';
 import { toKafkaError, type KafkaError } from './errors.ts';
 import type { RequestContext } from './handler.ts';
-
-/** A bit for each of the ACL operations READ, DELETE, DESCRIBE, DESCRIBE_CONFIGS and ALTER_CONFIGS. */
-export const GROUP_OPERATIONS = (1 << 3) | (1 << 6) | (1 << 8) | (1 << 10) | (1 << 11);
 
 interface RequestedTopic {
   readonly name: string;
@@ -94,7 +93,9 @@ export async function describeEpochGroups(
       groupEpoch: group.epoch,
       assignmentEpoch: group.targetEpoch,
       assignorName: group.assignor,
-      authorizedOperations: request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined,
+      authorizedOperations: request.includeAuthorizedOperations
+        ? operationBits({ broker, principal }, groupNamed(groupId))
+        : undefined,
       members: group.members.map((member) => ({
         ...member,
         memberEpoch: member.epoch,

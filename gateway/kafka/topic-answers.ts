@@ -8,14 +8,6 @@ import type { RequestContext } from './handler.ts';
 
 export const NO_ERROR = { errorCode: ErrorCode.NONE, errorMessage: null } as const;
 
-function operations(...codes: number[]): number {
-  return codes.reduce((bits, code) => bits | (1 << code), 0);
-}
-
-/** Everyone may do everything. The bits are Kafka's ACL operations, from READ (3) to IDEMPOTENT_WRITE (12). */
-export const TOPIC_OPERATIONS = operations(3, 4, 5, 6, 7, 8, 10, 11);
-export const CLUSTER_OPERATIONS = operations(5, 7, 8, 9, 10, 11, 12);
-
 export function statusOf(
   outcome: unknown,
   { errorOf }: RequestContext,

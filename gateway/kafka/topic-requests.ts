@@ -1,4 +1,5 @@
 import type { Handler } from './handler.ts';
+import { createAcls, deleteAcls, describeAcls } from './requests/acls.ts';
 import { alterConfigs } from './requests/alter-configs.ts';
 import { alterPartitionReassignments } from './requests/alter-partition-reassignments.ts';
 import { alterReplicaLogDirs } from './requests/alter-replica-log-dirs.ts';
@@ -47,4 +48,7 @@ export const topicRequests: readonly Handler[] = [
   describeQuorum,
   updateFeatures,
   alterReplicaLogDirs,
+  createAcls,
+  deleteAcls,
+  describeAcls,
 ];

@@ -36,6 +36,7 @@ import { ACCEPT, shareGroup, ShareMember, sharePosition } from '../support/share
 import { connect, newMember, NODE, weirOnly, wire } from './broker.ts';
 
 const OK = { error: 'NONE' };
+const ANY_ACL = { resourceTypeFilter: 1, patternTypeFilter: 1, operation: 1, permissionType: 1 };
 const NOW_MS = Date.now();
 
 /** Holds a, b and c, and is only read. */
@@ -385,6 +386,18 @@ const EXERCISES = {
   },
   AlterUserScramCredentials: userRound,
   DescribeUserScramCredentials: userRound,
+  // test/system/access.test.ts has a broker with authentication.
+  async CreateAcls(version) {
+    const acl = { resourceType: 2, resourceName: 't', principal: 'User:a', host: '*', operation: 3, permissionType: 3 };
+    expect((await wire.call('CreateAcls', { creations: [acl] }, version)).results[0].error).toBe('SECURITY_DISABLED');
+  },
+  async DescribeAcls(version) {
+    expect((await wire.call('DescribeAcls', ANY_ACL, version)).error).toBe('SECURITY_DISABLED');
+  },
+  async DeleteAcls(version) {
+    const { filterResults } = await wire.call('DeleteAcls', { filters: [ANY_ACL] }, version);
+    expect(filterResults[0].error).toBe('SECURITY_DISABLED');
+  },
   async ElectLeaders(version) {
     const topicPartitions = [{ topic: shared.name, partitions: [0] }];
     expect(await wire.call('ElectLeaders', { topicPartitions }, version)).toMatchObject({

@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { status } from '@grpc/grpc-js';
 import { expect } from 'vitest';
 import { Connection, RpcError } from '#proto/connection';
+import { AccessService } from '#proto/generated/weir/v1/access_pb';
 import { ClusterService } from '#proto/generated/weir/v1/cluster_pb';
 import { GroupService } from '#proto/generated/weir/v1/group_pb';
 import { PublishService } from '#proto/generated/weir/v1/publish_pb';
@@ -13,6 +14,7 @@ import { TopicService } from '#proto/generated/weir/v1/topic_pb';
 import { UserService } from '#proto/generated/weir/v1/user_pb';
 
 export const SERVICES = [
+  AccessService,
   ClusterService,
   GroupService,
   PublishService,

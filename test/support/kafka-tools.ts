@@ -10,6 +10,7 @@ export const QUICK_JVM = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', QUIET_L
 
 /** The main class behind each `kafka-<name>.sh`. */
 const TOOLS = {
+  acls: 'AclCommand',
   topics: 'TopicCommand',
   configs: 'ConfigCommand',
   'console-producer': 'ConsoleProducer',

@@ -127,6 +127,7 @@ export async function redrive(front: Front, name: string, options: RedriveOption
     for (const { place, letter } of page.letters) {
       if (place[1] >= (ends.get(place[0]) ?? Infinity) || wanted?.delete(letter.id) === false) continue;
       const { origin, key, value, headers } = letter;
+      if (origin.timestamp < (options.oldestTimestamp ?? -Infinity)) continue;
       const shardId = subject.topic.shardIds[origin.partition]!;
       if (!lots.has(shardId)) lots.set(shardId, []);
       lots

@@ -99,7 +99,9 @@ export class Undertaker {
     const { context } = this.queue.site.services;
     const { metadata } = context;
     if (!metadata.view.topicByName(name)) {
-      await metadata.change((draft, view) => draftDeadLetterTopic(context, draft, view, name), { signal });
+      await metadata.change((draft, view) => draftDeadLetterTopic(context, draft, view, name, this.queue.site.topic), {
+        signal,
+      });
     }
     const topic = metadata.view.topicByName(name);
     if (!topic) throw retriable('UNKNOWN_TOPIC_OR_PARTITION', `The topic ${name} has been deleted`);

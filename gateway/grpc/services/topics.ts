@@ -1,3 +1,4 @@
+import { topicNamed } from '#broker/access/model';
 import type { Erasure } from '#broker/erasure/erasures';
 import { unwrap } from '#broker/routing/forwarding';
 import type { TopicRow } from '#metadata/rows';
@@ -31,6 +32,7 @@ function topicOf({ name, id, shardIds }: TopicRow): Reply<typeof TopicSchema> & 
 }
 
 function configsOf({ broker, principal }: CallContext, topic: TopicRow): Reply<typeof ConfigSchema>[] {
+  if (!broker.access.allows(principal, 'describe-configs', topicNamed(topic.name))) return [];
   return broker.topics.describeConfigs(principal, topic).map(({ name, value, source, documentation }) => ({
     name,
     value,
@@ -69,6 +71,7 @@ export const topicMethods: Method[] = [
   unary(method.configureTopic, async (context, { name, set, unset }) => {
     const edits = [...set, ...unset.map((config) => ({ name: config, value: null, operation: 'delete' as const }))];
     unwrap((await context.broker.topics.configure(context.principal, [{ name, mode: 'edit', edits }]))[0]);
+    if (!context.broker.access.allows(context.principal, 'describe', topicNamed(name))) return {};
     return { configs: configsOf(context, await currentTopic(context, name)) };
   }),
 

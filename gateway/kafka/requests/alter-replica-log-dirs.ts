@@ -1,4 +1,5 @@
 /** AlterReplicaLogDirs 0–2. The bucket is the only folder, so there is nowhere to move a partition to. */
+import { CLUSTER } from '#broker/access/model';
 import { alterReplicaLogDirsApi } from '#protocol/generated/alter-replica-log-dirs';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import { defineHandler } from '../handler.ts';
@@ -8,7 +9,9 @@ export const alterReplicaLogDirs = defineHandler({
   api: alterReplicaLogDirsApi,
   versions: [0, 2],
   handle({ dirs }, { broker, principal }) {
+    const refusal = broker.access.refusal(principal, 'alter', CLUSTER);
     const codeOf = (path: string, topic: string, partition: number): number => {
+      if (refusal) return ErrorCode.CLUSTER_AUTHORIZATION_FAILED;
       if (path !== LOG_DIR) return ErrorCode.LOG_DIR_NOT_FOUND;
       const isHere =
         broker.topics.locate(principal, { topic, partition })?.leader?.nodeId === broker.directory.self.nodeId;

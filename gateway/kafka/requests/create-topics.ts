@@ -1,4 +1,6 @@
 /** CreateTopics, all versions. */
+import { ErrorCode } from '#protocol/generated/error-codes';
+import { topicNamed } from '#broker/access/model';
 import { createTopicsApi } from '#protocol/generated/create-topics';
 import { WeirError } from '#runtime/errors';
 import { SOURCE_CODES } from '../config-resources.ts';
@@ -23,8 +25,16 @@ export const createTopics = defineHandler({
     const topics = outcomes.map((topic, index) => {
       const { name } = asked[index]!;
       if (topic instanceof WeirError) return { name, ...errorOf(topic) };
+      if (!broker.access.allows(principal, 'describe-configs', topicNamed(name))) {
+        return {
+          name,
+          topicId: topic.id ?? undefined,
+          ...NO_ERROR,
+          topicConfigErrorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+        };
+      }
       const configs = broker.topics
-        .describeConfigs(principal, topic)
+        .describeConfigs(principal, { name, configs: topic.configs })
         .map((config) => ({ name: config.name, value: config.value, configSource: SOURCE_CODES[config.source] }));
       return {
         name,

@@ -1,8 +1,10 @@
 /** DescribeCluster, all versions. There are no controllers to connect to (KIP-919), and only live brokers are listed. */
+import { CLUSTER } from '#broker/access/model';
 import { describeClusterApi } from '#protocol/generated/describe-cluster';
 import { invalid } from '#runtime/errors';
+import { operationBits } from '../acl-codes.ts';
 import { defineHandler } from '../handler.ts';
-import { CLUSTER_OPERATIONS, addressOf } from '../topic-answers.ts';
+import { addressOf } from '../topic-answers.ts';
 
 const BROKER_ENDPOINTS = 1;
 const CONTROLLER_ENDPOINTS = 2;
@@ -21,7 +23,7 @@ export const describeCluster = defineHandler({
       clusterId,
       controllerId,
       brokers: nodes.map((node) => ({ ...addressOf(node, context), brokerId: node.nodeId })),
-      clusterAuthorizedOperations: includeClusterAuthorizedOperations ? CLUSTER_OPERATIONS : undefined,
+      clusterAuthorizedOperations: includeClusterAuthorizedOperations ? operationBits(context, CLUSTER) : undefined,
     };
   },
   refuse: (_request, error) => error,

@@ -1,4 +1,6 @@
 /** DescribeConfigs, all versions, for topics, groups and brokers. */
+import { topicNamed } from '#broker/access/model';
+import { asBroker } from '#broker/principal';
 import type { ConfigDescription } from '#broker/topics/config-values';
 import { type Outcome, attempt, quoted } from '#broker/topics/outcome';
 import { describeConfigsApi } from '#protocol/generated/describe-configs';
@@ -37,8 +39,11 @@ export const describeConfigs = defineHandler({
       throw invalid('POLICY_VIOLATION', `One request may describe at most ${MAX_RESOURCES} resources`);
     }
     const names = resources.filter((each) => each.resourceType === TOPIC_RESOURCE).map((each) => each.resourceName);
-    const topics = (await broker.topics.find(principal, names)).map((topic) =>
-      topic instanceof WeirError ? topic : broker.topics.describeConfigs(principal, topic),
+    // The right to describe configs is enough, without that to describe the topic.
+    const topics = (await broker.topics.find(asBroker('configs'), names)).map((topic, index) =>
+      topic instanceof WeirError
+        ? (broker.access.refusal(principal, 'describe-configs', topicNamed(names[index]!)) ?? topic)
+        : attempt(() => broker.topics.describeConfigs(principal, topic)),
     );
     let next = 0;
     const results = resources.map((resource) => {

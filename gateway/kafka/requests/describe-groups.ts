@@ -1,8 +1,9 @@
 /** DescribeGroups 0–6. A group that does not exist, or is not classic, is `Dead`, and from version 6 also an error (KIP-1043). */
+import { groupNamed } from '#broker/access/model';
 import type { Outgoing } from '#protocol/api';
 import { describeGroupsApi, type DescribedGroup } from '#protocol/generated/describe-groups';
 import { ErrorCode } from '#protocol/generated/error-codes';
-import { GROUP_OPERATIONS } from '../group-answers.ts';
+import { operationBits } from '../acl-codes.ts';
 import { defineHandler, type RequestContext } from '../handler.ts';
 
 async function describe(groupId: string, context: RequestContext): Promise<Outgoing<DescribedGroup>> {
@@ -37,7 +38,11 @@ export const describeGroups = defineHandler({
     const groups = await Promise.all(Array.from(new Set(groupIds), (groupId) => describe(groupId, context)));
     if (!includeAuthorizedOperations) return { groups };
     return {
-      groups: groups.map((group) => (group.errorCode ? group : { ...group, authorizedOperations: GROUP_OPERATIONS })),
+      groups: groups.map((group) =>
+        group.errorCode
+          ? group
+          : { ...group, authorizedOperations: operationBits(context, groupNamed(group.groupId!)) },
+      ),
     };
   },
 });

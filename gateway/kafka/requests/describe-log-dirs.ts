@@ -1,4 +1,5 @@
 /** DescribeLogDirs, all versions. The bucket is shown as one folder, of unknown capacity, with this broker's partitions. */
+import { CLUSTER } from '#broker/access/model';
 import { describeLogDirsApi } from '#protocol/generated/describe-log-dirs';
 import { defineHandler } from '../handler.ts';
 
@@ -8,6 +9,7 @@ export const describeLogDirs = defineHandler({
   api: describeLogDirsApi,
   versions: [0, 5],
   handle(request, { broker, principal }) {
+    broker.access.require(principal, 'describe', CLUSTER);
     const asked =
       request.topics && new Map(request.topics.map(({ topic, partitions }) => [topic, new Set(partitions)]));
     const topics = broker.topics.list(principal).flatMap((topic) => {
@@ -19,4 +21,5 @@ export const describeLogDirs = defineHandler({
     });
     return { results: [{ logDir: LOG_DIR, topics }] };
   },
+  refuse: (_, { errorCode }) => ({ errorCode }),
 });

@@ -2,6 +2,7 @@
  * DescribeQuorum 0–2, by which UIs tell a KRaft cluster from one on ZooKeeper. Weir's consensus is etcd's, so the
  * controller is shown as the one voter, and the other brokers as observers whose progress is unknown.
  */
+import { CLUSTER } from '#broker/access/model';
 import { describeQuorumApi } from '#protocol/generated/describe-quorum';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import { defineHandler } from '../handler.ts';
@@ -12,6 +13,7 @@ export const describeQuorum = defineHandler({
   api: describeQuorumApi,
   versions: [0, 2],
   handle({ topics }, { broker, principal }) {
+    broker.access.require(principal, 'describe', CLUSTER);
     const { controllerId, nodes, position } = broker.topics.describeCluster(principal);
     const isVoter = ({ nodeId }: { nodeId: number }): boolean => nodeId === controllerId;
     const quorum = {
@@ -36,4 +38,5 @@ export const describeQuorum = defineHandler({
         .map(({ nodeId, endpoints }) => ({ nodeId, listeners: [{ name: 'PLAINTEXT', ...endpoints.kafka }] })),
     };
   },
+  refuse: (_, error) => error,
 });

@@ -1,8 +1,10 @@
 /** DescribeTopicPartitions (KIP-966): topics by name, a page of partitions at a time. */
+import { topicNamed } from '#broker/access/model';
 import { describeTopicPartitionsApi } from '#protocol/generated/describe-topic-partitions';
 import { WeirError, invalid } from '#runtime/errors';
+import { operationBits } from '../acl-codes.ts';
 import { defineHandler } from '../handler.ts';
-import { TOPIC_OPERATIONS, placeOf } from '../topic-answers.ts';
+import { placeOf } from '../topic-answers.ts';
 
 const MAX_PAGE_PARTITIONS = 2000;
 
@@ -34,7 +36,13 @@ export const describeTopicPartitions = defineHandler({
       const partitions = topic.shardIds
         .slice(first, first + left)
         .map((_, at) => ({ ...placeOf(topic, first + at, context), eligibleLeaderReplicas: [], lastKnownElr: [] }));
-      topics.push({ name, topicId: topic.id, partitions, topicAuthorizedOperations: TOPIC_OPERATIONS });
+      topics.push({
+        name,
+        topicId: topic.id,
+        partitions,
+        isInternal: broker.access.isAuditTopic(topicNamed(name)),
+        topicAuthorizedOperations: operationBits(context, topicNamed(name)),
+      });
       left -= partitions.length;
       const partitionIndex = first + partitions.length;
       if (partitionIndex < topic.shardIds.length) return { topics, nextCursor: { topicName: name, partitionIndex } };

@@ -2,6 +2,7 @@
  * ElectLeaders 0–2, which tools send after a reassignment. A leader is its partition's only replica and so the preferred
  * one: there is never anything to elect. An unclean election is `weir cluster recover --accept-loss`.
  */
+import { CLUSTER } from '#broker/access/model';
 import type { TopicRow } from '#metadata/rows';
 import { electLeadersApi, type PartitionResult } from '#protocol/generated/elect-leaders';
 import { ErrorCode } from '#protocol/generated/error-codes';
@@ -16,6 +17,7 @@ export const electLeaders = defineHandler({
   versions: [0, 2],
   async handle({ electionType, topicPartitions }, context) {
     const { broker, principal } = context;
+    broker.access.require(principal, 'alter', CLUSTER);
     const resultOf = (topic: TopicRow | WeirError, partitionId: number): PartitionResult => {
       if (topic instanceof WeirError) return { partitionId, ...context.errorOf(topic) };
       if (topic.shardIds[partitionId] === undefined) {
@@ -49,4 +51,11 @@ export const electLeaders = defineHandler({
     }));
     return { replicaElectionResults };
   },
+  refuse: ({ topicPartitions }, error) => ({
+    ...error,
+    replicaElectionResults: topicPartitions?.map(({ topic, partitions }) => ({
+      topic,
+      partitionResult: partitions.map((partitionId) => ({ partitionId, ...error })),
+    })),
+  }),
 });

@@ -1,4 +1,5 @@
 /** FindCoordinator 0–6. Version 4 asks for many keys at once. Gap: share partitions, the key type 2. */
+import { groupNamed, transactionNamed } from '#broker/access/model';
 import { findCoordinatorApi, type Coordinator } from '#protocol/generated/find-coordinator';
 import { invalid } from '#runtime/errors';
 import { defineHandler, type RequestContext } from '../handler.ts';
@@ -12,6 +13,7 @@ async function find(key: string, keyType: number, context: RequestContext): Prom
     if (keyType !== KEY_TYPES.group && keyType !== KEY_TYPES.transaction) {
       throw invalid('INVALID_REQUEST', `there are no coordinators for keys of type ${keyType}`);
     }
+    broker.access.require(principal, 'describe', keyType === KEY_TYPES.group ? groupNamed(key) : transactionNamed(key));
     const { nodeId, host, port } = addressOf(await broker.groups.findCoordinator(principal, key), context);
     return { key, nodeId, host, port, errorCode: 0, errorMessage: null };
   } catch (error) {

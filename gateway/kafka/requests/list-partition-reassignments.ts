@@ -21,4 +21,5 @@ export const listPartitionReassignments = defineHandler({
     }
     return { ...NO_ERROR, topics: [...moving].map(([name, partitions]) => ({ name, partitions })) };
   },
+  refuse: (_, error) => error,
 });

@@ -1,10 +1,12 @@
 /** Metadata, all versions. */
+import { CLUSTER, topicNamed } from '#broker/access/model';
 import type { TopicRef } from '#broker/topics/lookup';
 import { type MetadataRequestTopic, metadataApi } from '#protocol/generated/metadata';
 import { ZERO_UUID } from '#protocol/writer';
 import { WeirError } from '#runtime/errors';
+import { operationBits } from '../acl-codes.ts';
 import { defineHandler } from '../handler.ts';
-import { CLUSTER_OPERATIONS, TOPIC_OPERATIONS, addressOf, placeOf } from '../topic-answers.ts';
+import { addressOf, placeOf } from '../topic-answers.ts';
 
 /** Each topic once, so that repeating a name cannot multiply the answer. */
 function refsOf(topics: readonly MetadataRequestTopic[]): TopicRef[] {
@@ -26,7 +28,6 @@ export const metadata = defineHandler({
     const refs = request.topics && (version > 0 || request.topics.length > 0) ? refsOf(request.topics) : undefined;
     const missing = request.allowAutoTopicCreation ? 'create' : 'refuse';
     const outcomes = refs ? await broker.topics.find(principal, refs, { missing }) : broker.topics.list(principal);
-    const topicAuthorizedOperations = request.includeTopicAuthorizedOperations ? TOPIC_OPERATIONS : undefined;
     const topics = outcomes.map((topic, index) => {
       if (topic instanceof WeirError) {
         const ref = refs![index]!;
@@ -34,10 +35,22 @@ export const metadata = defineHandler({
         return typeof ref === 'string' ? { errorCode, name: ref } : { errorCode, name: null, topicId: ref.id };
       }
       const partitions = topic.shardIds.map((_, partition) => placeOf(topic, partition, context));
-      return { name: topic.name, topicId: topic.id, partitions, topicAuthorizedOperations };
+      const resource = topicNamed(topic.name);
+      const topicAuthorizedOperations = request.includeTopicAuthorizedOperations
+        ? operationBits(context, resource)
+        : undefined;
+      return {
+        name: topic.name,
+        topicId: topic.id,
+        isInternal: broker.access.isAuditTopic(resource),
+        partitions,
+        topicAuthorizedOperations,
+      };
     });
     const { clusterId, controllerId, nodes } = broker.topics.describeCluster(principal);
-    const clusterAuthorizedOperations = request.includeClusterAuthorizedOperations ? CLUSTER_OPERATIONS : undefined;
+    const clusterAuthorizedOperations = request.includeClusterAuthorizedOperations
+      ? operationBits(context, CLUSTER)
+      : undefined;
     return {
       brokers: nodes.map((node) => addressOf(node, context)),
       clusterId,

@@ -43,7 +43,7 @@ function distinctPartitions(topics: readonly OffsetFetchRequestTopic[]): TopicPa
 function toTopics(positions: readonly FetchedPosition[], errorCode: number): OffsetFetchResponseTopic[] {
   const topics = new Map<string, OffsetFetchResponseTopic>();
   for (const position of positions) {
-    const { topic: name, partition, isUnstable } = position;
+    const { topic: name, partition, isUnstable, isDenied } = position;
     const { offset, leaderEpoch, metadata } = isUnstable ? NO_POSITION : position;
     const topic = topics.get(name) ?? { name, partitions: [] };
     topic.partitions.push({
@@ -51,7 +51,11 @@ function toTopics(positions: readonly FetchedPosition[], errorCode: number): Off
       committedOffset: offset,
       committedLeaderEpoch: leaderEpoch,
       metadata,
-      errorCode: isUnstable ? ErrorCode.UNSTABLE_OFFSET_COMMIT : errorCode,
+      errorCode: isDenied
+        ? ErrorCode.TOPIC_AUTHORIZATION_FAILED
+        : isUnstable
+          ? ErrorCode.UNSTABLE_OFFSET_COMMIT
+          : errorCode,
     });
     topics.set(name, topic);
   }
@@ -83,18 +87,29 @@ async function answer(
   }
 }
 
-async function answerById(question: OffsetFetchRequestGroup, request: OffsetFetchRequest, context: RequestContext): Promise<GroupAnswer> {
+async function answerById(
+  question: OffsetFetchRequestGroup,
+  request: OffsetFetchRequest,
+  context: RequestContext,
+): Promise<GroupAnswer> {
   const names = await namesOf(question.topics ?? [], context);
-  const known = question.topics?.flatMap((topic) => (names.has(topic.topicId) ? { ...topic, name: names.get(topic.topicId)! } : []));
+  const known = question.topics?.flatMap((topic) =>
+    names.has(topic.topicId) ? { ...topic, name: names.get(topic.topicId)! } : [],
+  );
   const named = await answer({ ...question, topics: known ?? null }, request, context);
   if (named.errorCode !== ErrorCode.NONE) return named;
-  const rows = await context.broker.topics.find(context.principal, named.topics.map(({ name }) => name));
+  const rows = await context.broker.topics.find(
+    context.principal,
+    named.topics.map(({ name }) => name),
+  );
   const found = named.topics.flatMap((topic, index) => {
     const row = rows[index]!;
     return row instanceof WeirError ? [] : { ...topic, topicId: row.id };
   });
   const unknown = (question.topics ?? []).flatMap(({ topicId, partitionIndexes }) => {
-    const positions = names.has(topicId) ? [] : partitionIndexes.map((partition) => ({ topic: '', partition, ...NO_POSITION }));
+    const positions = names.has(topicId)
+      ? []
+      : partitionIndexes.map((partition) => ({ topic: '', partition, ...NO_POSITION }));
     return toTopics(positions, ErrorCode.UNKNOWN_TOPIC_ID).map((topic) => ({ ...topic, topicId }));
   });
   return { ...named, topics: [...found, ...unknown] };
@@ -107,6 +122,8 @@ export const offsetFetch = defineHandler({
     if (context.version < 8) return answer(request, request, context);
     const questions = new Map(request.groups.map((question) => [question.groupId, question]));
     const answerOne = context.version >= 10 ? answerById : answer;
-    return { groups: await Promise.all(Array.from(questions.values(), (question) => answerOne(question, request, context))) };
+    return {
+      groups: await Promise.all(Array.from(questions.values(), (question) => answerOne(question, request, context))),
+    };
   },
 });
