@@ -41,7 +41,7 @@ export default defineConfig(
   typescript.configs.recommended,
   { rules: { 'no-undef': 'off', '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }] } },
   {
-    files: SOURCE.map((layer) => `${layer}/**/*.ts`),
+    files: [...SOURCE.map((layer) => `${layer}/**/*.ts`), 'console/**/*.{ts,tsx}'],
     ignores: ['**/generated/**'],
     extends: [typescript.configs.recommendedTypeCheckedOnly],
     languageOptions: { parserOptions: { projectService: true } },

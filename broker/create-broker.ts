@@ -20,6 +20,7 @@ import { Compactor } from './compaction/compactor.ts';
 import type { BrokerContext } from './context.ts';
 import { Erasures } from './erasure/erasures.ts';
 import { Groups } from './groups/groups.ts';
+import { Monitoring } from './monitoring/monitoring.ts';
 import { Queues } from './queues/queues.ts';
 import { Routing } from './routing/routing.ts';
 import type { BrokerSettings } from './settings.ts';
@@ -55,6 +56,7 @@ export interface Broker {
   readonly shares: Shares;
   readonly routing: Routing;
   readonly cluster: ClusterAdmin;
+  readonly monitoring: Monitoring;
   readonly directory: Directory;
   /** The first part of `stop`: gives this broker's partitions and slots to others, if there are any, while it serves. */
   handOver(signal: AbortSignal): Promise<void>;
@@ -157,6 +159,7 @@ async function start(
     shares: new Shares(groups, queues),
     routing: new Routing(context, { topics, groups, transactions }),
     cluster: admin,
+    monitoring: new Monitoring(queues.front, access, groups),
     directory,
   };
   if (access.isEnforced) enforce(context, features);

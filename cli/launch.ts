@@ -92,6 +92,11 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
   const metrics = new NodeMetrics();
   addProcessMetrics(metrics);
   let phase: ReturnType<Vitals['phase']> = 'starting';
+  let monitoring: Broker['monitoring'] | undefined;
+  const scrape: Vitals['scrape'] = async () => {
+    await monitoring?.refresh();
+    return metrics.scrape();
+  };
   const starting = new AbortController();
   let running: RunningBroker | undefined;
   let failure: { error: unknown } | undefined;
@@ -132,8 +137,8 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     closers.push(() => grpc.abort());
     const http = await serveHttp({
       address: plan.http,
-      vitals: { phase: () => phase, scrape: () => metrics.scrape() },
-      hostNames: [plan.advertiseHost ?? plan.http.host],
+      vitals: { phase: () => phase, scrape },
+      hostNames: [plan.http.host, ...(plan.advertiseHost ? [plan.advertiseHost] : []), ...(plan.httpHosts ?? [])],
       log,
     });
     closers.push(() => http.close());
@@ -172,6 +177,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     kafka.attach(broker);
     grpc.attach(broker);
     http.attach(broker);
+    monitoring = broker.monitoring;
     phase = 'ready';
 
     let ending: Promise<void> | undefined;

@@ -21,4 +21,6 @@ export interface Metrics {
   counter(metric: MetricName, read: () => number | Iterable<Sample>): void;
   gauge(metric: MetricName, read: () => number | Iterable<Sample>): void;
   histogram(metric: MetricName, bounds: readonly number[]): Histogram;
+  /** A counter or a gauge as it is now, summed over its labels. */
+  value(name: string): number;
 }

@@ -1,6 +1,6 @@
 // Compiles the command and the package's entry points into a few files: finding and loading modules one by one would take
 // half of a broker's start. What is imported lazily stays lazy, and packages stay in node_modules.
-import { readdirSync, rmSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { build } from 'esbuild';
 
 const outdir = 'dist/bundle';
@@ -22,5 +22,17 @@ await build({
   platform: 'node',
   packages: 'external',
   target: 'node20',
+  logLevel: 'warning',
+});
+
+await build({
+  entryPoints: ['console/main.tsx', 'console/style.css', 'console/index.html', 'console/icon.svg'],
+  outdir: `${outdir}/console`,
+  loader: { '.html': 'copy', '.svg': 'copy' },
+  banner: { js: `/*! Includes Preact.\n${readFileSync('node_modules/preact/LICENSE', 'utf8')}*/` },
+  bundle: true,
+  minify: true,
+  format: 'esm',
+  target: 'es2023',
   logLevel: 'warning',
 });

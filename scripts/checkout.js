@@ -76,7 +76,9 @@ export async function installAddons() {
 }
 
 function describeSources() {
-  const folders = readJson(join(ROOT, 'tsconfig.json')).include.filter((folder) => existsSync(join(ROOT, folder)));
+  const folders = [...readJson(join(ROOT, 'tsconfig.json')).include, 'console'].filter((folder) =>
+    existsSync(join(ROOT, folder)),
+  );
   const paths = folders.flatMap((folder) =>
     readdirSync(join(ROOT, folder), { recursive: true }).map((name) => join(folder, name)),
   );
@@ -84,7 +86,7 @@ function describeSources() {
     'tsconfig.json',
     'package.json',
     'scripts/bundle.js',
-    ...paths.filter((path) => path.endsWith('.ts')).sort(),
+    ...paths.filter((path) => /\.(tsx?|css|html|svg)$/.test(path)).sort(),
   ];
   return Object.fromEntries(sources.map((path) => [path, statSync(join(ROOT, path)).mtimeMs]));
 }

@@ -66,7 +66,7 @@ class ClusterMembership implements Membership {
     const { runtime, metadata, folder, settings } = ground;
     this.tasks = new Tasks(runtime);
     this.credentials = { clusterId: metadata.clusterId, secret: options.secret };
-    this.calls = new PeerCalls(runtime, this.credentials, settings.nodeId);
+    this.calls = new PeerCalls(runtime, this.credentials, settings);
     const { fileBytes, cacheBytes } = logOptionsFor(settings);
     this.copies = new MirrorCopies({
       tasks: this.tasks,

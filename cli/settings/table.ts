@@ -7,6 +7,7 @@ import {
   oneOf,
   parseAdvertisedHost,
   parseBucket,
+  parseHostNames,
   parseHttpUrl,
   parseHttpUrls,
   parseListener,
@@ -70,7 +71,13 @@ export const SETTINGS = {
     kind: 'list',
   },
   grpc: listener('listener for gRPC clients', 9095),
-  http: listener('listener for health checks and metrics', 9090),
+  http: listener('listener for the console, health checks and metrics', 9090),
+  httpHosts: {
+    argument: 'names',
+    help: 'comma-separated public DNS names by which browsers reach the console',
+    parse: parseHostNames,
+    kind: 'list',
+  },
   peer: listener('listener for the other brokers of a cluster', 9096),
   advertiseHost: {
     argument: 'host',

@@ -125,6 +125,12 @@ export function parseAdvertisedHost(text: string): string {
   return host;
 }
 
+export function parseHostNames(text: string): string[] {
+  const names = text.split(/[\s,]+/).filter((name) => name !== '');
+  if (names.length === 0 || !names.every(isHost)) throw refusal('expected host names, without a scheme or a port');
+  return names;
+}
+
 /** `HOST:PORT`, `[IPV6]:PORT`, `:PORT` for every interface, or `PORT` for loopback. */
 export function parseListener(text: string): Address {
   const [, ipv6, name, port] = /^(?:\[(.+)\]:|([^:]*):)?(\d{1,5})$/.exec(text) ?? [];

@@ -1,5 +1,7 @@
+import { setMaxListeners } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Broker } from '#broker/create-broker';
+import { retriable } from '#runtime/errors';
 import type { Logger } from '#runtime/log';
 import type { Address, Listener } from '#runtime/network';
 import { listenOn } from '#runtime/node/listen';
@@ -61,7 +63,8 @@ class Dispatcher {
     const vital = VITALS.get(path);
     const section = vital ? undefined : sections.find(({ prefix }) => `${path}/`.startsWith(`${prefix}/`));
     const gone = new AbortController();
-    response.once('close', () => gone.abort(new HttpError(499, 'the client has gone')));
+    setMaxListeners(0, gone.signal);
+    response.once('close', () => gone.abort(retriable('REQUEST_TIMED_OUT', 'the client has gone')));
     let reply: Reply;
     try {
       if (section) reply = await this.call(section, request, { method, path, signal: gone.signal });

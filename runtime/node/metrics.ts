@@ -1,4 +1,5 @@
 import type { Metric } from 'prom-client';
+import { present } from '../assert.ts';
 import type { Histogram, MetricName, Metrics, Sample } from '../metrics.ts';
 
 /** A sample as prom-client takes it. Histograms name each of theirs. */
@@ -53,6 +54,11 @@ export class NodeMetrics implements Metrics {
     const counts = new BucketCounts(bounds);
     this.families.set(metric.name, { ...metric, type: 'histogram', read: () => counts.samples(metric.name) });
     return counts;
+  }
+
+  value(name: string): number {
+    const reading = present(this.families.get(name), `the metric ${name}`).read();
+    return typeof reading === 'number' ? reading : [...reading].reduce((sum, { value }) => sum + value, 0);
   }
 
   /** Every metric, in Prometheus's text format. */

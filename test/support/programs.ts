@@ -87,6 +87,22 @@ async function compileJava(client: string, libs: string) {
   return { java: java(), classpath: `${classes}:${jars}` };
 }
 
+/** Installs the package of a command that is missing, where this process may. */
+async function installFromDebian(command: string) {
+  const apt = findOnPath('apt-get');
+  if (findOnPath(command) || !apt || process.getuid?.() !== 0) return;
+  await runInstaller(apt, ['update', '-qq']);
+  await runInstaller(apt, [
+    'install',
+    '-qq',
+    '-y',
+    '--no-install-recommends',
+    '-o',
+    'DPkg::Lock::Timeout=300',
+    command,
+  ]);
+}
+
 const SOURCES = {
   /** A launcher for `startMinio`. */
   minio: () => serverLauncher(MINIO),
@@ -134,13 +150,20 @@ const SOURCES = {
 
   /** The path of kcat. Debian's is wanted for its old librdkafka. */
   async kcat() {
-    const apt = findOnPath('apt-get');
-    if (!findOnPath('kcat') && apt && process.getuid?.() === 0) {
-      await runInstaller(apt, ['update', '-qq']);
-      await runInstaller(apt, ['install', '-qq', '-y', '-o', 'DPkg::Lock::Timeout=300', 'kcat']);
-    }
+    await installFromDebian('kcat');
     return required('kcat', 'run `sudo apt-get install kcat` or `brew install kcat`');
   },
+
+  /** The path of Chromium, or of Chrome. */
+  async chromium() {
+    const other = findOnPath('chromium', 'chromium-browser', 'google-chrome');
+    if (other) return other;
+    await installFromDebian('chromium');
+    return required('chromium', 'run `sudo apt-get install chromium`');
+  },
+
+  /** The path of Prometheus's checker of rules. */
+  promtool: () => findOrInstall({ command: 'promtool', packageName: 'prometheus' }, TOOLS_DIR),
 
   /** The path of the program in test/clients/go, which drives franz-go, sarama and kafka-go. */
   'go-clients': () => buildGoProgram('go-clients', join(CLIENTS_DIR, 'go')),

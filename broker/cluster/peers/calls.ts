@@ -24,6 +24,7 @@ class Line {
   constructor(
     readonly channel: Channel,
     onClose: () => void,
+    private readonly count: (bytes: number) => void,
   ) {
     channel.events = {
       message: (type, payload) => this.receive(type, payload),
@@ -41,7 +42,9 @@ class Line {
     const id = this.nextId++;
     const answer = deferred<unknown>();
     this.pending.set(id, answer);
-    channel.send(Message.call, packr.pack([id, name, request]));
+    const payload = packr.pack([id, name, request]);
+    this.count(payload.length);
+    channel.send(Message.call, payload);
     try {
       return await abortable(answer.promise, signal);
     } catch (error) {
@@ -54,6 +57,7 @@ class Line {
   }
 
   private receive(type: number, payload: Buffer): void {
+    this.count(payload.length);
     if (type === Message.answer) {
       const [id, answer] = packr.unpack(payload) as [number, unknown];
       this.pending.get(id)?.resolve(answer);
@@ -74,14 +78,22 @@ function outcomeUnknown(cause: unknown): WeirError {
 /** Calls between the brokers of a cluster, on one connection from each to each. */
 export class PeerCalls extends LocalCalls {
   private readonly lines = new Map<string, Promise<Line>>();
+  private readonly bytes = { same: 0, other: 0 };
   private closed = false;
 
   constructor(
     private readonly runtime: Runtime,
     private readonly credentials: Credentials,
-    private readonly nodeId: number,
+    private readonly self: Pick<Node, 'nodeId' | 'zone'>,
   ) {
     super();
+    runtime.metrics.counter(
+      {
+        name: 'weir_forwarded_bytes_total',
+        help: 'Bytes of calls to other brokers and of their answers, by whether they left the zone.',
+      },
+      () => Object.entries(this.bytes).map(([zone, value]) => ({ labels: { zone }, value })),
+    );
   }
 
   override async call<Request, Answer>(
@@ -90,10 +102,10 @@ export class PeerCalls extends LocalCalls {
     request: Request,
     signal: AbortSignal,
   ): Promise<Answer> {
-    if (!node || node.nodeId === this.nodeId) return super.call(node, method, request, signal);
+    if (!node || node.nodeId === this.self.nodeId) return super.call(node, method, request, signal);
     const { peer } = node.endpoints;
     if (!peer) throw retriable('BROKER_NOT_AVAILABLE', `broker ${node.nodeId} is not part of the cluster`);
-    const line = await abortable(this.lineTo(peer), signal);
+    const line = await abortable(this.lineTo(peer, node.zone === this.self.zone ? 'same' : 'other'), signal);
     return (await line.call(method.name, request, signal)) as Answer;
   }
 
@@ -147,14 +159,14 @@ export class PeerCalls extends LocalCalls {
     return [id, 'unknown-outcome', 'BROKER_NOT_AVAILABLE', messageOf(error)];
   }
 
-  private lineTo(address: Address): Promise<Line> {
+  private lineTo(address: Address, zone: 'same' | 'other'): Promise<Line> {
     if (this.closed) return Promise.reject(retriable('BROKER_NOT_AVAILABLE', 'the broker is stopping'));
     const key = formatAddress(address);
     const forget = (): void => void this.lines.delete(key);
     const line =
       this.lines.get(key) ??
       dial(this.runtime, this.credentials, address).then(
-        (channel) => new Line(channel, forget),
+        (channel) => new Line(channel, forget, (bytes) => (this.bytes[zone] += bytes)),
         (error: unknown) => {
           forget();
           throw retriable('BROKER_NOT_AVAILABLE', `the broker at ${key} cannot be reached: ${messageOf(error)}`);

@@ -98,15 +98,20 @@ export async function gatherStats(
   return { ...counts, workers: typeof workers === 'number' ? workers : 0, partitions, warnings };
 }
 
-export async function gatherGroupStats(
-  { router, context }: Front,
-  group: string,
-  signal: AbortSignal,
-): Promise<GroupStats> {
+export async function gatherGroupStats(front: Front, group: string, signal: AbortSignal): Promise<GroupStats> {
+  const { router, context } = front;
   const { metadata, directory } = context;
   await metadata.catchUp(signal);
   if (!directory.peekSlot(group)) throw invalid('GROUP_ID_NOT_FOUND', `There is no group ${quoted(group)}`);
-  const positions = await router.askCoordinator(group, GROUP_OFFSETS, { group }, signal);
+  return measureLags(front, group, await router.askCoordinator(group, GROUP_OFFSETS, { group }, signal), signal);
+}
+
+export async function measureLags(
+  { router, context: { metadata } }: Front,
+  group: string,
+  positions: readonly { topic: string; partition: number; offset: number }[],
+  signal: AbortSignal,
+): Promise<GroupStats> {
   const lags = positions.map(async ({ topic, partition, offset }): Promise<PartitionLag[]> => {
     const shardId = metadata.view.topicByName(topic)?.shardIds[partition];
     if (shardId === undefined || offset < 0) return [];
