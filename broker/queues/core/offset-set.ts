@@ -3,10 +3,15 @@
  *
  * - A block is `[start, end, start, end, …]`, never empty. Ends are exclusive.
  * - Runs and blocks are in order and do not overlap. Runs of different blocks may touch.
+ * - In a very large set, blocks are packed until they are next used. So hold one block at a time.
  */
+import { type PackedBlock, pack, unpack } from './packed-block.ts';
+
 const MAX_BLOCK_LENGTH = 256;
 /** Two numbers, and the slack of a growing array. */
 const RUN_BYTES = 24;
+const PACKED_RUN_BYTES = 5;
+const MAX_OPEN_BLOCKS = 2048;
 
 /** The index of the first run that ends above `offset`. */
 function runAbove(block: readonly number[], offset: number): number {
@@ -22,20 +27,24 @@ function runAbove(block: readonly number[], offset: number): number {
 export class OffsetSet {
   size = 0;
   runCount = 0;
-  private readonly blocks: number[][] = [];
+  private readonly blocks: (number[] | PackedBlock)[] = [];
+  private packedBlocks = 0;
+  private packedRuns = 0;
+
+  constructor(private readonly maxOpenBlocks = MAX_OPEN_BLOCKS) {}
 
   get sizeBytes(): number {
-    return this.runCount * RUN_BYTES;
+    return (this.runCount - this.packedRuns) * RUN_BYTES + this.packedRuns * PACKED_RUN_BYTES;
   }
 
   /** Infinity if the set is empty. */
   get first(): number {
-    return this.blocks[0]?.[0] ?? Infinity;
+    return this.open(0)?.[0] ?? Infinity;
   }
 
   /** The first member at or above `offset`, or Infinity. */
   next(offset: number): number {
-    const block = this.blocks[this.blockAbove(offset)];
+    const block = this.open(this.blockAbove(offset));
     return block ? Math.max(offset, block[runAbove(block, offset)]!) : Infinity;
   }
 
@@ -56,7 +65,7 @@ export class OffsetSet {
   /** Do not change the set while iterating. */
   *runs(offset = -Infinity): Iterable<[start: number, end: number]> {
     for (let index = this.blockAbove(offset); index < this.blocks.length; index++) {
-      const block = this.blocks[index]!;
+      const block = this.open(index)!;
       for (let at = runAbove(block, offset); at < block.length; at += 2) {
         yield [Math.max(offset, block[at]!), block[at + 1]!];
       }
@@ -72,7 +81,7 @@ export class OffsetSet {
       return;
     }
     const index = Math.min(this.blockAbove(start - 1), this.blocks.length - 1);
-    const block = this.blocks[index]!;
+    const block = this.open(index)!;
     const at = runAbove(block, start - 1);
     if (block[at + 1] === start) {
       block[at + 1] = end;
@@ -88,7 +97,7 @@ export class OffsetSet {
 
   remove(start: number, end = start + 1): void {
     for (let index = this.blockAbove(start); index < this.blocks.length;) {
-      const block = this.blocks[index]!;
+      const block = this.open(index)!;
       let at = runAbove(block, start);
       if (block[at]! >= end) return;
       if (block[at]! < start) {
@@ -115,12 +124,31 @@ export class OffsetSet {
 
   /** Two more bounds make one more run, whether they add a run or cut a hole in one. */
   private insert(index: number, at: number, low: number, high: number): void {
-    const block = this.blocks[index]!;
+    const block = this.open(index)!;
     block.splice(at, 0, low, high);
     this.runCount++;
     if (block.length <= MAX_BLOCK_LENGTH) return;
     const half = MAX_BLOCK_LENGTH / 2;
     this.blocks.splice(index, 1, block.slice(0, half), block.slice(half));
+    this.packIfCrowded();
+  }
+
+  private open(index: number): number[] | undefined {
+    const found = this.blocks[index];
+    if (!found || Array.isArray(found)) return found;
+    this.packIfCrowded();
+    const block = unpack(found);
+    this.packedBlocks--;
+    this.packedRuns -= block.length / 2;
+    return (this.blocks[index] = block);
+  }
+
+  private packIfCrowded(): void {
+    const { blocks } = this;
+    if (blocks.length - this.packedBlocks <= this.maxOpenBlocks) return;
+    for (const [index, block] of blocks.entries()) if (Array.isArray(block)) blocks[index] = pack(block);
+    this.packedBlocks = blocks.length;
+    this.packedRuns = this.runCount;
   }
 
   private blockAbove(offset: number): number {
@@ -129,7 +157,7 @@ export class OffsetSet {
     for (let high = blocks.length; low < high;) {
       const middle = (low + high) >> 1;
       const block = blocks[middle]!;
-      if (block[block.length - 1]! > offset) high = middle;
+      if ((Array.isArray(block) ? block[block.length - 1]! : block.last) > offset) high = middle;
       else low = middle + 1;
     }
     return low;

@@ -3,6 +3,7 @@ import { EntryDecoder, encodeDeltas } from '#broker/queues/core/entries';
 import { Ledger } from '#broker/queues/core/ledger';
 import { QueueMachine } from '#broker/queues/core/machine';
 import { OffsetSet } from '#broker/queues/core/offset-set';
+import { pack, unpack } from '#broker/queues/core/packed-block';
 import { parseLease } from '#broker/queues/lease';
 import { defaultSettings } from '#broker/queues/validation';
 import { parseTime } from '#protocol/queue-headers';
@@ -15,7 +16,7 @@ const ascending = (numbers) => [...numbers].sort((a, b) => a - b);
 it('an offset set holds what a plain set does', () => {
   for (const seed of seeds(6)) {
     const random = new SeededRandom(seed);
-    const [set, model] = [new OffsetSet(), new Set()];
+    const [set, model] = [new OffsetSet(seed % 2 === 0 ? 1 : undefined), new Set()];
     for (let step = 1; step <= 4000; step++) {
       const start = random.integer(0, 3000);
       const end = start + (random.chance(0.003) ? random.integer(1, 900) : random.integer(1, 2));
@@ -31,6 +32,12 @@ it('an offset set holds what a plain set does', () => {
       );
     }
   }
+});
+
+it('a packed block keeps gaps of any size', () => {
+  const gaps = [2 ** 40, 1, 255, 256, 2 ** 15 - 1, 2 ** 15, 0x5800, 0xdc00, 2 ** 30, 2 ** 32 + 1, 2 ** 52];
+  const numbers = gaps.map((_, at) => gaps.slice(0, at + 1).reduce((sum, gap) => sum + gap));
+  expect(unpack(pack(numbers))).toEqual(numbers);
 });
 
 /** The rules of a subscription, over a plain list of its unfinished records in order of arrival. */

@@ -108,8 +108,8 @@ describe('a million unfinished records cost under 100 MB', { timeout }, () => {
       { ...defaultSettings('s'), mode: kind === 'keyed' ? 'key_shared' : 'shared' },
       random,
     );
-    // Gaps keep the sets of offsets from compressing. Keys and gaps together cost 110 bytes a record.
-    const stride = kind === 'keyed' ? 1 : 2;
+    // Gaps keep the sets of offsets from compressing. With keys too, they fit only once the sets are large enough to pack.
+    const stride = kind === 'keyed' && !FULL ? 1 : 2;
     for (let offset = 0; offset < stride * count; offset += stride) {
       const headers =
         kind === 'delayed' ? [{ key: 'weir-deliver-at', value: Buffer.from(String(random.integer(1, 1e9))) }] : [];
