@@ -34,7 +34,7 @@ export function banner(plan: Plan, version: string, bound: RunningBroker['listen
       return `          ${formatAddress(each.address)} (${each.name}, advertised as ${formatAddress(advertisedAddress(each))})`;
     }),
     `  gRPC    ${formatAddress(bound.grpc)}`,
-    `  HTTP    http://${formatAddress(bound.http)} (/healthz, /readyz, /metrics)`,
+    `  HTTP    http://${formatAddress(bound.http)} (the console, /healthz, /readyz, /metrics)`,
     ...(bound.peer ? [`  Peers   ${formatAddress(bound.peer)}`] : []),
     `  Data    ${plan.dataDir}`,
     `  Bucket  ${plan.bucket}${plan.s3Endpoint === undefined ? '' : ` at ${plan.s3Endpoint}`}`,

@@ -27,15 +27,18 @@ const COUNTERS = ['recordsIn', 'recordsOut', 'bytesIn', 'bytesOut'] as const;
 
 export type Traffic = Record<(typeof COUNTERS)[number] | 'groupLag' | 'queueReady', number>;
 
-/** Rates are taken for each broker by its own clock, so one that joins, leaves or restarts makes no spike. */
+/**
+ * Rates are taken for each broker by its own clock. When one has joined, restarted or missed an answer there is no
+ * figure, rather than a false spike or dip.
+ */
 export function trafficOf(latest: PulseView[], before: PulseView[] | undefined): Traffic | undefined {
-  if (!before) return undefined;
+  if (before?.length !== latest.length) return undefined;
   const traffic = { recordsIn: 0, recordsOut: 0, bytesIn: 0, bytesOut: 0, groupLag: 0, queueReady: 0 };
   for (const now of latest) {
     traffic.groupLag += now.groupLag;
     traffic.queueReady += now.queueReady;
     const then = before.find(({ nodeId }) => nodeId === now.nodeId);
-    if (!then || now.atMs <= then.atMs) continue;
+    if (!then || now.atMs <= then.atMs) return undefined;
     for (const name of COUNTERS) traffic[name] += (Math.max(0, now[name] - then[name]) * 1000) / (now.atMs - then.atMs);
   }
   return traffic;

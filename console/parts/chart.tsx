@@ -53,7 +53,8 @@ export function Chart<Name extends string>({ title, points, lines, format = shor
       return (
         <g class={`line-${index}`}>
           <polygon points={`${x(run[0]!)},100 ${line} ${x(run.at(-1)!)},100`} />
-          <polyline points={line} />
+          {/* A lone point is drawn twice, which makes a dot. */}
+          <polyline points={run.length === 1 ? `${line} ${line}` : line} />
         </g>
       );
     }),

@@ -162,8 +162,8 @@ const SOURCES = {
     return required('chromium', 'run `sudo apt-get install chromium`');
   },
 
-  /** The path of Prometheus's checker of rules. */
-  promtool: () => findOrInstall({ command: 'promtool', packageName: 'prometheus' }, TOOLS_DIR),
+  /** The path of Prometheus's checker of rules, which conda-forge's Prometheus lacks. */
+  promtool: async () => findOnPath('promtool') ?? join(await unpackedFromDebian('prometheus'), 'usr/bin/promtool'),
 
   /** The path of the program in test/clients/go, which drives franz-go, sarama and kafka-go. */
   'go-clients': () => buildGoProgram('go-clients', join(CLIENTS_DIR, 'go')),
@@ -217,7 +217,7 @@ export async function buildGoProgram(name: string, sourceDir: string) {
 
 /**
  * The root under which a Debian package and those that it lacks here are unpacked. Installing it would also start its
- * service, on every interface. Only the benchmark asks for these, so they are not among the SOURCES.
+ * service, on every interface.
  */
 export function unpackedFromDebian(packageName: string) {
   return installOnce(TOOLS_DIR, `debian-${packageName}`, async (folder) => {

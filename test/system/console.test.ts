@@ -3,8 +3,10 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { RejectJob } from '#client/index';
+import { ADMIN, AUTH_ARGS, addUser } from '../support/auth.ts';
 import { launchBrowser, openTab } from '../support/browser.ts';
 import { clientOf, eventually, newName, range, serverOf } from '../support/client.ts';
+import { grpcApi } from '../support/grpc.ts';
 import { describeWith } from '../support/programs-suite.ts';
 import { runningWeir } from '../support/system.ts';
 import { startWeir } from '../support/weir.ts';
@@ -223,6 +225,40 @@ await describeWith(['chromium'], 'the console', () => {
     }
     const missing = await visit('topics', 'absent');
     expect(await missing.getByRole('alert').innerText()).toMatch(/^Not found.*absent/);
+  });
+
+  test('acts as the user who signed in, and shows each refusal', async () => {
+    const own = await runningWeir({ args: AUTH_ARGS });
+    const [client, admin] = [clientOf(serverOf(own), ADMIN), grpcApi(own.ports.grpc, ADMIN)];
+    onTestFinished(() => admin.close());
+    const user = await addUser(own.ports.grpc, 'viewer');
+    for (const name of ['seen', 'hidden']) {
+      await client.topics.create(name, { configs: { 'retention.ms': '987654321' } });
+      await client.queues.create(name, { topic: name });
+      await client.publish(name, { value: 'a secret' });
+    }
+    const rule = { principal: 'User:viewer', resourceName: 'seen', operation: 'describe' };
+    await admin.createAcls({ acls: ['topic', 'group'].map((resourceType) => ({ ...rule, resourceType })) });
+    expect((await fetch(own.httpUrl)).status).toBe(401);
+
+    const page = await openTab(browser, { httpCredentials: user });
+    const refusal = (scope = page) => scope.getByRole('alert').innerText();
+    await page.goto(own.httpUrl);
+    await page.getByRole('banner').getByText('User:viewer').waitFor();
+    expect(await refusal()).toMatch(/not allowed.*403.*viewer/);
+    await page.getByRole('link', { name: 'Topics' }).click();
+    await eventually(async () => expect((await column(page, 1)).map((text) => text.trim())).toEqual(['seen']));
+    await page.getByRole('link', { name: 'seen' }).click();
+    expect(await refusal(card(page, 'Records'))).toContain('403');
+    expect(await page.content()).not.toMatch(/a secret|987654321/);
+
+    await page.goto(`${own.httpUrl}/#queues?name=seen`);
+    await press(page, 'Purge…');
+    await press(page, 'Purge');
+    expect(await refusal(page.getByRole('dialog'))).toContain('403');
+    expect((await client.queues.stats('seen')).ready).toBe(1);
+    await admin.deleteUser({ name: 'viewer' });
+    await page.getByText('You are not signed in (401)').first().waitFor();
   });
 
   test('says so while the broker is gone, and goes on when it is back', async () => {

@@ -1,8 +1,7 @@
+import { topicNamed } from '#broker/access/model';
 import type { Broker } from '#broker/create-broker';
 import { checkPartitions } from '#broker/routing/partitions';
 import type { Position } from '#broker/queues/types';
-import type { Principal } from '#broker/principal';
-import { attempt } from '#broker/topics/outcome';
 import type { TopicRow } from '#metadata/rows';
 import type { HttpRequest, Route } from '../routes.ts';
 import { contentsOf } from './contents.ts';
@@ -19,15 +18,9 @@ async function describe(broker: Broker, { principal, signal }: HttpRequest, topi
     unavailable: partitions.length - extents.length,
     offsets: extents.reduce((sum, { startOffset, endOffset }) => sum + endOffset - startOffset, 0),
     sizeBytes: extents.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0),
-    configs: configsOf(broker, principal, topic),
+    configs: broker.access.allows(principal, 'describe-configs', topicNamed(topic.name)) ? topic.configs : {},
   };
   return { summary, partitions };
-}
-
-/** Those set on the topic; none for a principal who may not see them. */
-function configsOf(broker: Broker, principal: Principal, topic: TopicRow): Record<string, string> {
-  const described = attempt(() => broker.topics.describeConfigs(principal, topic));
-  return described instanceof Error ? {} : topic.configs;
 }
 
 /** A page of one partition: from `offset`, from `time`, or else the records `before` an offset or the end. */

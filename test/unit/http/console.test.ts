@@ -26,11 +26,13 @@ test('indenting JSON changes only its white space', () => {
   fc.assert(fc.property(fc.jsonValue({ maxDepth: 5 }), agrees), { seed: 1 });
 });
 
-test('a broker that joins or restarts makes no spike in the rates', () => {
+test('a broker that joins, restarts or misses an answer makes no spike or dip in the charts', () => {
   const pulse = (nodeId, atMs, recordsIn) => ({ nodeId, atMs, recordsIn, groupLag: 5 });
   const before = [pulse(1, 1000, 100), pulse(2, 9000, 900)];
-  const latest = [pulse(1, 3000, 300), pulse(2, 500, 10), pulse(3, 7000, 1e6)];
-  expect(trafficOf(latest, before)).toMatchObject({ recordsIn: 100, groupLag: 15 });
+  const [first, second] = [pulse(1, 3000, 300), pulse(2, 10_000, 950)];
+  expect(trafficOf([second, first], before)).toMatchObject({ recordsIn: 150, groupLag: 10 });
+  for (const latest of [[first], [first, pulse(2, 500, 10)], [first, second, pulse(3, 7000, 1e6)]])
+    expect(trafficOf(latest, before)).toBeUndefined();
 });
 
 test('past 500 groups, those least behind share one series, and nothing is left out of it', () => {
