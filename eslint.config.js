@@ -3,7 +3,7 @@ import { defineConfig } from 'eslint/config';
 import typescript from 'typescript-eslint';
 
 /** The parts of the `weir` command, which may use each other. */
-const COMMAND = ['cli', 'drills'];
+const COMMAND = ['cli', 'drills', 'migrate'];
 /** A layer imports only from the rows below its own. The client is for users and the command alone. */
 const LAYERS = [
   COMMAND,

@@ -21,6 +21,7 @@ import type { BrokerContext } from './context.ts';
 import { Erasures } from './erasure/erasures.ts';
 import { Groups } from './groups/groups.ts';
 import { Monitoring } from './monitoring/monitoring.ts';
+import { Imports } from './imports/imports.ts';
 import { Queues } from './queues/queues.ts';
 import { Routing } from './routing/routing.ts';
 import type { BrokerSettings } from './settings.ts';
@@ -55,6 +56,7 @@ export interface Broker {
   readonly queues: Queues;
   readonly shares: Shares;
   readonly routing: Routing;
+  readonly imports: Imports;
   readonly cluster: ClusterAdmin;
   readonly monitoring: Monitoring;
   readonly directory: Directory;
@@ -146,6 +148,7 @@ async function start(
   onStop(() =>
     Promise.all([incarnation.engine.stop(), topics.stop(), groups.stop(), transactions.stop(), queues.stop()]),
   );
+  const routing = new Routing(context, { topics, groups, transactions });
   const admin = new ClusterAdmin({ context, store, liveness: membership, room: incarnation.engine.room });
   const features = {
     authentication: new Authentication(context, { access, hashes }, settings.auth),
@@ -157,7 +160,8 @@ async function start(
     transactions,
     queues,
     shares: new Shares(groups, queues),
-    routing: new Routing(context, { topics, groups, transactions }),
+    routing,
+    imports: new Imports(context, { access, topics, groups, routing }),
     cluster: admin,
     monitoring: new Monitoring(queues.front, access, groups),
     directory,

@@ -25,6 +25,25 @@ export interface Loss {
   offset: number;
 }
 
+/** In this order. Only an `open` topic takes producers' writes. */
+export type ImportStage = 'copying' | 'open' | 'returning' | 'returned';
+
+/** A topic that came from another cluster. Offsets are by partition. */
+export interface ImportRow {
+  /** The topic's id. */
+  id: string;
+  stage: ImportStage;
+  sourceClusterId: string;
+  /** Empty if the source has no topic ids. */
+  sourceTopicId: string;
+  /** Where the source started when the import began. */
+  startOffsets: number[];
+  /** Where both sides ended at the cutover. */
+  cutoverOffsets: number[];
+  /** Where the source ended when the rollback began. */
+  returnOffsets: number[];
+}
+
 /** How far a partition has been compacted. */
 export interface CompactionState {
   /** Below this, each key has one record, and no aborted batch is left. */
@@ -304,6 +323,7 @@ export interface Rows {
   replays: ReplayRow;
   settings: SettingRow;
   topics: TopicRow;
+  imports: ImportRow;
   groups: GroupRow;
   users: UserRow;
   quotas: QuotaRow;

@@ -129,6 +129,12 @@ export function setLeaderEpoch(bytes: Buffer, at: number, epoch: number): void {
   writeInt32(bytes, at + LEADER_EPOCH, epoch);
 }
 
+/** Renews the CRC. */
+export function setProducerId(batch: Buffer, producerId: number): void {
+  writeInt64(batch, PRODUCER_ID, producerId);
+  renewCrc(batch);
+}
+
 /** Gives the batch the largest of its records' own times, and renews the CRC. */
 export function setCreateTime(bytes: Buffer, at: number, maxTimestamp: number): void {
   bytes[at + ATTRIBUTES + 1]! &= ~LOG_APPEND_TIME;

@@ -9,6 +9,7 @@ import { baseOffsetOf } from '#protocol/batch-header';
 import { isTransient, kindOf } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
 import type { BrokerContext } from '../context.ts';
+import { isReturning } from '../imports/closure.ts';
 import type { Shard } from '../streams/types.ts';
 import { scaleOf } from '../streams/upkeep/policy.ts';
 import type { Partition } from '../topics/partition.ts';
@@ -76,7 +77,7 @@ export class Compactor {
     const { view } = this.context.metadata;
     const row = view.shards.get(shard.id);
     const topic = row?.topicId ? view.topics.get(row.topicId) : undefined;
-    if (!row || !topic || !settingsOf(topic).compacts) return undefined;
+    if (!row || !topic || !settingsOf(topic).compacts || isReturning(view, shard.id)) return undefined;
     const { nowMs } = this;
     const { log } = shard;
     const settings = settingsOf(topic);

@@ -14,7 +14,7 @@ import type { Forwarding, Remote } from './forwarding.ts';
 import type { GroupCall, GroupCalls, GroupTarget } from './group-calls.ts';
 import { type PartitionOffset, type Partitions, allPartitions } from './partitions.ts';
 
-const OUTSIDER = { memberId: '', instanceId: null, generation: -1 };
+export const OUTSIDER = { memberId: '', instanceId: null, generation: -1 };
 
 export interface GroupOverview extends GroupSummary {
   readonly assignor: string;

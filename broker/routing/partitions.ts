@@ -151,7 +151,7 @@ export class Partitions {
   }
 
   /** One call to each owner. What an owner does not answer is asked again, wherever it has gone. */
-  private async ask<Question extends Place, Answer>(
+  async ask<Question extends Place, Answer>(
     principal: Principal,
     remote: Asking<NoInfer<Question>, Answer>,
     questions: readonly Question[],

@@ -21,7 +21,8 @@ export class Routing {
   readonly publishing: Publishing;
   readonly reading: Reading;
   readonly groups: GroupAdmin;
-  private readonly forwarding: Forwarding;
+  readonly groupCalls: GroupCalls;
+  readonly forwarding: Forwarding;
   private readonly consumerParts: ConsumerParts;
 
   constructor(
@@ -33,7 +34,7 @@ export class Routing {
     this.partitions = new Partitions(context, forwarding, topics);
     this.publishing = new Publishing(context, forwarding, topics, this.partitions);
     this.reading = new Reading(context, forwarding, topics, this.partitions);
-    const calls = new GroupCalls(context, forwarding, groups);
+    const calls = (this.groupCalls = new GroupCalls(context, forwarding, groups));
     this.groups = new GroupAdmin(context, forwarding, groups, calls, this.partitions);
     this.consumerParts = { context, calls, partitions: this.partitions, reading: this.reading };
   }

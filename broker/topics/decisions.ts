@@ -106,6 +106,7 @@ export class Decision {
     const topic = requireTopic(this.view, ref);
     this.draft?.delete('shards', topic.shardIds);
     this.draft?.delete('topics', [topic.id]);
+    if (this.view.imports.get(topic.id)) this.draft?.delete('imports', [topic.id]);
     const subscriptionIds = [...this.view.subscriptions.all()].flatMap((row) =>
       row.topicId === topic.id ? row.id : [],
     );

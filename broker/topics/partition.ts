@@ -8,6 +8,7 @@
  *   to come, and it cannot hang.
  */
 import {
+  baseOffsetOf,
   baseSequenceOf,
   batchSizeBytes,
   endOffsetOf,
@@ -23,6 +24,7 @@ import { MiB } from '#runtime/sizes';
 import type { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
 import type { BrokerContext } from '../context.ts';
+import { checkWritable, importOfShard } from '../imports/closure.ts';
 import type { JournalSection, Shard, Tenant } from '../streams/types.ts';
 import { CommittedLog } from './committed-log.ts';
 import { MAX_ABORTED_PER_PARTITION } from './limits.ts';
@@ -101,6 +103,7 @@ export class Partition implements Tenant {
    */
   append(batch: Buffer, nowMs: number, admittedNumber = 0): number {
     if (this.handingOver) throw notLeader();
+    checkWritable(this.context.metadata.view, this.shard.id);
     this.producers.check(batch, nowMs);
     const opens = this.opensTransaction(batch);
     if (opens) this.checkAdmission(producerIdOf(batch), admittedNumber);
@@ -115,6 +118,13 @@ export class Partition implements Tenant {
     return baseOffset;
   }
 
+  /** Appends another cluster's batch at its own base offset, which is at or above `nextOffset`. The WAL has room. */
+  appendImported(batch: Buffer, nowMs: number): void {
+    if (this.handingOver) throw notLeader();
+    this.write(batch, nowMs, baseOffsetOf(batch));
+    this.committed.unstable.release(this.shard.log.safeOffset);
+  }
+
   /** Whether the batch is transactional, and its producer has no transaction open here at its epoch. */
   opensTransaction(batch: Buffer): boolean {
     if (!isTransactional(batch)) return false;
@@ -125,6 +135,8 @@ export class Partition implements Tenant {
   /** Ends a transaction here, unless the marker is stale or a repeat. Either way it stands once the log is safe. */
   appendMarker(marker: Marker, nowMs: number): void {
     if (this.handingOver) throw notLeader();
+    // Nothing of the transaction is here, and the next offset is the source's.
+    if (importOfShard(this.context.metadata.view, this.shard.id)?.stage === 'copying') return;
     const producer = this.producers.get(marker.producerId);
     const isStale =
       producer &&
@@ -165,9 +177,8 @@ export class Partition implements Tenant {
     throw retriable('NOT_ENOUGH_REPLICAS', message);
   }
 
-  private write(batch: Buffer, nowMs: number): number {
+  private write(batch: Buffer, nowMs: number, baseOffset = this.shard.log.nextOffset): number {
     const { log, epoch } = this.shard;
-    const baseOffset = log.nextOffset;
     setBaseOffset(batch, 0, baseOffset);
     setLeaderEpoch(batch, 0, epoch);
     log.append(batch);

@@ -22,6 +22,7 @@ import type { Histogram } from '#runtime/metrics';
 import type { Tasks } from '#runtime/tasks';
 import { abortable } from '#runtime/waiting';
 import type { BrokerContext } from '../context.ts';
+import { checkWritable } from '../imports/closure.ts';
 import type { Host } from '../streams/types.ts';
 import { MAX_PRODUCE_TIMEOUT_MS, MIN_PRODUCE_TIMEOUT_MS } from './limits.ts';
 import { type PartitionRef, notLeader, requireShardId, requireTopic } from './lookup.ts';
@@ -171,6 +172,7 @@ export class Producing {
     const write = call.request.writes[index]!;
     const topic = requireTopic(this.context.metadata.view, write.topic);
     const shardId = requireShardId(topic, write.partition);
+    checkWritable(this.context.metadata.view, shardId);
     const settings = settingsOf(topic);
     const validation = this.validate(write.batch, settings, nowMs);
     const partition =

@@ -14,11 +14,13 @@ import {
   maxTimestampOf,
   producerEpochOf,
   producerIdOf,
+  recordCountOf,
 } from '#protocol/batch-header';
 import { type Marker, readMarker } from '#protocol/markers';
 import type { Reader } from '#protocol/reader';
 import { Writer } from '#protocol/writer';
 import { invalid, retriable } from '#runtime/errors';
+import { isImported } from '../imports/producer-ids.ts';
 import { AbortedRanges } from './aborted-ranges.ts';
 import { CROWDED_PRODUCER_EXPIRY_MS, MAX_PRODUCERS_PER_PARTITION, PRODUCER_EXPIRY_MS } from './limits.ts';
 import { checkNumber, fingerprintOf, isNumbered, rememberNumbered } from './numbered-producers.ts';
@@ -135,6 +137,7 @@ export class ProducerState {
   check(batch: Buffer, nowMs: number): void {
     const id = producerIdOf(batch);
     if (id < 0) return;
+    if (isImported(id)) throw invalid('UNKNOWN_PRODUCER_ID', `The id ${id} is kept for imported batches`);
     const producer = this.producers.get(id);
     if (!producer) return this.makeRoom(nowMs);
     if (isNumbered(id)) return checkNumber(batch, producer.batches.at(-1)!);
@@ -156,6 +159,7 @@ export class ProducerState {
   record(bytes: Buffer, at: number, nowMs: number): void {
     const id = producerIdOf(bytes, at);
     if (id < 0) return;
+    if (isImported(id)) return this.recordImported(id, bytes, at, nowMs);
     if (isNumbered(id)) return rememberNumbered(this.touch(id, 0, nowMs).batches, bytes, at);
     const producer = this.touch(id, producerEpochOf(bytes, at), nowMs);
     const baseOffset = baseOffsetOf(bytes, at);
@@ -216,6 +220,16 @@ export class ProducerState {
     producer.lastSeenMs = nowMs;
     if (nowMs < this.oldestSeenMs) this.oldestSeenMs = nowMs;
     return producer;
+  }
+
+  /** No imported producer ever retries here, so one is remembered only while its transaction is open. */
+  private recordImported(id: number, bytes: Buffer, at: number, nowMs: number): void {
+    if (!isTransactional(bytes, at) || recordCountOf(bytes, at) === 0) return;
+    const producer = this.touch(id, producerEpochOf(bytes, at), nowMs);
+    const baseOffset = baseOffsetOf(bytes, at);
+    if (isControl(bytes, at)) this.recordMarker(producer, readMarker(bytes, at), baseOffset);
+    else if (!producer.open) this.transactions.unstable.open((producer.open = { firstOffset: baseOffset, number: 0 }));
+    if (!producer.open) this.producers.delete(id);
   }
 
   private recordMarker(producer: Producer, marker: Marker | undefined, markerOffset: number): void {

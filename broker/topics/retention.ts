@@ -10,6 +10,7 @@ import { isTransient } from '#runtime/errors';
 import { MiB } from '#runtime/sizes';
 import { abortable } from '#runtime/waiting';
 import type { BrokerContext } from '../context.ts';
+import { isReturning } from '../imports/closure.ts';
 import type { Host, Shard, StoredRange } from '../streams/types.ts';
 import type { Partition } from './partition.ts';
 import { type TopicSettings, settingsOf, settingsOfShard } from './topic-configs.ts';
@@ -103,7 +104,7 @@ export class Retention {
   private async firstUnexpired({ id, log }: Shard): Promise<number> {
     const { metadata, runtime } = this.context;
     const settings = settingsOfShard(metadata.view, id);
-    if (!settings?.deletes || settings.retentionMs === Infinity) return 0;
+    if (!settings?.deletes || settings.retentionMs === Infinity || isReturning(metadata.view, id)) return 0;
     const expiredBeforeMs = runtime.clock.nowMs() - settings.retentionMs;
     const endOffset = log.ranges()[0]?.endOffset ?? 0;
     let offset = log.startOffset;
@@ -135,7 +136,7 @@ export class Retention {
     const topic = topicId ? view.topics.get(topicId) : undefined;
     if (!topic) return 0;
     const settings = settingsOf(topic);
-    if (!settings.deletes) return 0;
+    if (!settings.deletes || isReturning(view, shard.id)) return 0;
     const limits = { cutoffMs: cutoffMs(topic, settings, nowMs), excessBytes: log.sizeBytes - settings.retentionBytes };
     return retainedFrom(log.ranges(), limits, (range) =>
       range.maxTimestamp >= 0 ? range.maxTimestamp : this.firstSeenMs(shard, range, nowMs),

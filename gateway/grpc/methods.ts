@@ -2,6 +2,7 @@ import type { Method } from './method.ts';
 import { accessMethods } from './services/access.ts';
 import { clusterMethods } from './services/cluster.ts';
 import { groupMethods } from './services/groups.ts';
+import { migrationMethods } from './services/migration.ts';
 import { publishMethods } from './services/publish.ts';
 import { queueMethods } from './services/queues.ts';
 import { streamMethods } from './services/streams.ts';
@@ -14,6 +15,7 @@ export const METHODS: readonly Method[] = [
   ...accessMethods,
   ...clusterMethods,
   ...groupMethods,
+  ...migrationMethods,
   ...publishMethods,
   ...queueMethods,
   ...streamMethods,

@@ -45,6 +45,15 @@ export const MIGRATIONS: readonly Migration[] = [
       CREATE TABLE groups (id TEXT NOT NULL PRIMARY KEY, configs JSON_TEXT NOT NULL);
       CREATE TABLE users (id TEXT NOT NULL PRIMARY KEY, serial INTEGER NOT NULL, credentials JSON_TEXT NOT NULL);
       CREATE TABLE quotas (id TEXT NOT NULL PRIMARY KEY, entity JSON_TEXT NOT NULL, rates JSON_TEXT NOT NULL);
+      CREATE TABLE imports (
+        id TEXT NOT NULL PRIMARY KEY,
+        stage TEXT NOT NULL,
+        source_cluster_id TEXT NOT NULL,
+        source_topic_id TEXT NOT NULL,
+        start_offsets JSON_TEXT NOT NULL,
+        cutover_offsets JSON_TEXT NOT NULL,
+        return_offsets JSON_TEXT NOT NULL
+      );
       CREATE TABLE shards (
         id INTEGER NOT NULL PRIMARY KEY,
         topic_id TEXT,
@@ -118,6 +127,7 @@ export const MIGRATIONS: readonly Migration[] = [
 export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   settings: 'memory',
   topics: 'memory',
+  imports: 'memory',
   acls: 'memory',
   replays: 'memory',
   groups: 'memory',

@@ -6,6 +6,7 @@ import { Connection, RpcError } from '#proto/connection';
 import { AccessService } from '#proto/generated/weir/v1/access_pb';
 import { ClusterService } from '#proto/generated/weir/v1/cluster_pb';
 import { GroupService } from '#proto/generated/weir/v1/group_pb';
+import { MigrationService } from '#proto/generated/weir/v1/migration_pb';
 import { PublishService } from '#proto/generated/weir/v1/publish_pb';
 import { QueueService } from '#proto/generated/weir/v1/queue_pb';
 import { StreamService } from '#proto/generated/weir/v1/stream_pb';
@@ -17,6 +18,7 @@ export const SERVICES = [
   AccessService,
   ClusterService,
   GroupService,
+  MigrationService,
   PublishService,
   QueueService,
   StreamService,

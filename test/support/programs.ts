@@ -8,6 +8,7 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { ETCD } from '../../cli/programs/etcd.ts';
 import { findOnPath, findOrInstall, installOnce, missingProgram, runInstaller } from '../../cli/programs/install.ts';
+import { kafkaLibsOnPath } from '../../cli/programs/kafka-jars.ts';
 import { processLauncher } from '../../cli/programs/launcher.ts';
 import { MINIO } from '../../cli/programs/minio.ts';
 import { containerLauncher, dockerRuns } from './programs-container.ts';
@@ -40,13 +41,6 @@ function filesIn(folder: string, pattern: RegExp) {
 async function serverLauncher(program) {
   if (!findOnPath(program.command) && (await dockerRuns())) return containerLauncher(program.command, program.command);
   return processLauncher(await findOrInstall(program, TOOLS_DIR));
-}
-
-/** The jars of a Kafka distribution whose scripts are on PATH. */
-function kafkaLibsOnPath() {
-  const script = findOnPath('kafka-server-start.sh');
-  const libs = script && join(dirname(realpathSync(script)), '..', 'libs');
-  return libs && existsSync(libs) ? libs : undefined;
 }
 
 /** A folder with the jars that a pom.xml names. */
