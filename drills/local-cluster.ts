@@ -18,6 +18,8 @@ export interface Programs {
   /** By default these come from PATH, else from conda-forge. */
   minio?: Launcher;
   etcd?: Launcher;
+  /** An Apache Kafka that runs already, and its jars. By default the migration drill starts its own. */
+  kafka?: { bootstrap: string; classpath: string };
 }
 
 export interface ClusterOptions {
@@ -74,6 +76,11 @@ export class LocalCluster implements Target {
     const cluster = new LocalCluster(minio, etcd, { dataDir, script: programs.weir, env }, options.flags);
     defer(async () => void (await Promise.all(cluster.all.map(({ server }) => server.kill()))));
     return cluster;
+  }
+
+  /** For `weir` commands that run beside the brokers. */
+  get env(): Readonly<Record<string, string>> {
+    return this.plan.env;
   }
 
   get servers(): string[] {

@@ -20,11 +20,15 @@ export interface Kafka extends ServerGroup {
   bootstrap: string;
 }
 
+/** Ports, by security protocol. */
+type Listeners = Record<string, number>;
+
 interface NodePorts {
   id: number;
   client: number;
   peer: number;
   controller: number;
+  more: Listeners;
 }
 
 export interface KafkaOptions {
@@ -32,6 +36,8 @@ export interface KafkaOptions {
   nodes?: number;
   /** Laid over Kafka's defaults in every node's server.properties. */
   properties?: Record<string, string | number | boolean>;
+  /** More listeners for the first node. Each is named after its security protocol, such as `SASL_SSL`. */
+  listeners?: Listeners;
   heap?: string;
   /** Must be new or empty. It is kept after `close`; by default a temporary folder, which is not. */
   dataDir?: string;
@@ -58,12 +64,21 @@ const FORMAT_AND_RUN = `
   exec java "$@" kafka.Kafka "$folder/server.properties"`;
 
 /** Resolves once every broker answers. */
-export async function startKafkaFrom({ launcher, classpath }: KafkaProgram, { nodes = 1, properties = {}, heap = '1g', dataDir }: KafkaOptions = {}): Promise<Kafka> {
+export async function startKafkaFrom(
+  { launcher, classpath }: KafkaProgram,
+  { nodes = 1, properties = {}, listeners = {}, heap = '1g', dataDir }: KafkaOptions = {},
+): Promise<Kafka> {
   const folder = await dataFolder('kafka', dataDir);
   const clusterId = Buffer.concat([Buffer.from('wei'), randomBytes(13)]).toString('base64url');
   const layout: NodePorts[] = [];
   for (let id = 1; id <= nodes; id++) {
-    layout.push({ id, client: await freePort(), peer: await freePort(), controller: await freePort() });
+    layout.push({
+      id,
+      client: await freePort(),
+      peer: await freePort(),
+      controller: await freePort(),
+      more: id === 1 ? listeners : {},
+    });
   }
   const servers: Server[] = [];
   for (const node of layout) {
@@ -88,7 +103,7 @@ export async function startKafkaFrom({ launcher, classpath }: KafkaProgram, { no
           QUIET_LOGS,
         ],
         env: { CLASSPATH: classpath },
-        ports: [node.client, node.peer, node.controller],
+        ports: [node.client, node.peer, node.controller, ...Object.values(node.more)],
         dataDir: nodeDir,
         isReady: async () => (await brokersKnownTo(node.client)) > 0,
       }),
@@ -98,16 +113,25 @@ export async function startKafkaFrom({ launcher, classpath }: KafkaProgram, { no
   return { ...(await startGroup(servers, folder)), nodes: servers, brokers, bootstrap: brokers.join(',') };
 }
 
-function baseProperties(node: NodePorts, layout: NodePorts[], { bindHost, peerHost }: Launcher): Record<string, string | number> {
+function baseProperties(
+  node: NodePorts,
+  layout: NodePorts[],
+  { bindHost, peerHost }: Launcher,
+): Record<string, string | number> {
   const replicas = Math.min(layout.length, 3);
   const inSync = Math.min(layout.length, 2);
+  const more = (host: string): string =>
+    Object.entries(node.more)
+      .map(([name, port]) => `,${name}://${host}:${port}`)
+      .join('');
   return {
     'process.roles': 'broker,controller',
     'node.id': node.id,
     'controller.quorum.voters': layout.map(({ id, controller }) => `${id}@${peerHost}:${controller}`).join(','),
-    listeners: `PLAINTEXT://${bindHost}:${node.client},PEER://${bindHost}:${node.peer},CONTROLLER://${bindHost}:${node.controller}`,
-    'advertised.listeners': `PLAINTEXT://${LOOPBACK}:${node.client},PEER://${peerHost}:${node.peer},CONTROLLER://${peerHost}:${node.controller}`,
-    'listener.security.protocol.map': 'PLAINTEXT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT',
+    listeners: `PLAINTEXT://${bindHost}:${node.client},PEER://${bindHost}:${node.peer},CONTROLLER://${bindHost}:${node.controller}${more(bindHost)}`,
+    'advertised.listeners': `PLAINTEXT://${LOOPBACK}:${node.client},PEER://${peerHost}:${node.peer},CONTROLLER://${peerHost}:${node.controller}${more(LOOPBACK)}`,
+    'listener.security.protocol.map':
+      'PLAINTEXT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,SASL_PLAINTEXT:SASL_PLAINTEXT',
     'controller.listener.names': 'CONTROLLER',
     'inter.broker.listener.name': 'PEER',
     'offsets.topic.replication.factor': replicas,

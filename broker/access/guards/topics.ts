@@ -183,6 +183,7 @@ export function guardPartitions({ access }: GuardParts, partitions: Partitions):
     find: OPEN,
     offsets: OPEN,
     offsetsWithin: OPEN,
+    ask: OPEN,
     describe: OPEN,
 
     async deleteRecords(proceed, principal, topic, options) {
