@@ -91,6 +91,11 @@ export const DRILLS: Readonly<Record<string, DrillEntry>> = {
     addOptions: (command) => addCostOptions(addMetricsOption(command)),
     load: () => import('./cost/cost.ts'),
   },
+  governance: {
+    promise: 'Nobody writes, reads, replays or keeps more than they may, and a revocation ends running streams.',
+    runsOn: 'local',
+    load: () => import('./governance/governance.ts'),
+  },
   compatibility: {
     promise: 'A stock Kafka client works unchanged, on the same log as gRPC clients.',
     runsOn: 'any',
