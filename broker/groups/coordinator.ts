@@ -20,7 +20,7 @@ import { EpochGroup, type EpochCall, type EpochChange } from './epoch-group.ts';
 import { JOIN_EPOCH } from './epoch-member.ts';
 import { emptyGroup, GroupTable, offsetDeletions, type Group } from './group-table.ts';
 import { heartbeat, routineHeartbeat } from './heartbeats.ts';
-import type { OffsetKey, StoredOffset } from './offsets.ts';
+import type { GivenOffset, OffsetKey, StoredOffset } from './offsets.ts';
 import { Parked } from './parked.ts';
 import { unknownMember } from './roster.ts';
 import { CONSUMER_PROTOCOL, subscribedTopics } from './subscription.ts';
@@ -146,7 +146,8 @@ export class Coordinator implements SlotState {
   async epochHeartbeat(groupId: string, request: EpochHeartbeat): Promise<HeartbeatOutcome> {
     this.slot.signal.throwIfAborted();
     const known = this.table.get(groupId);
-    const routine = known?.epochs?.header.type === request.type && routineHeartbeat(known.epochs, request, this.callTo(known));
+    const routine =
+      known?.epochs?.header.type === request.type && routineHeartbeat(known.epochs, request, this.callTo(known));
     if (routine) return routine;
     return this.write(() => {
       const group = request.epoch === JOIN_EPOCH ? this.existingOrNew(groupId) : this.existing(groupId);
@@ -194,18 +195,18 @@ export class Coordinator implements SlotState {
   }
 
   /** Stores all of `offsets` or none. */
-  commit(groupId: string, claim: MemberClaim, offsets: readonly StoredOffset[]): Promise<void> {
+  commit(groupId: string, claim: MemberClaim, offsets: readonly GivenOffset[]): Promise<void> {
     return this.write(() => {
       const group = claim.generation < 0 ? this.existingOrNew(groupId) : this.existing(groupId);
       this.allowCommit(group, claim, offsets);
       if (offsets.length === 0) return;
       this.checkRoom(group, offsets);
-      this.storeOffsets(groupId, offsets);
+      this.storeOffsets(groupId, this.stamped(offsets));
     });
   }
 
   /** Throws unless a transaction may hold these offsets. A producer that names no member is not checked against any. */
-  checkTransactionalCommit(groupId: string, claim: MemberClaim, offsets: readonly StoredOffset[]): void {
+  checkTransactionalCommit(groupId: string, claim: MemberClaim, offsets: readonly GivenOffset[]): void {
     const group = claim.generation < 0 ? this.existingOrNew(groupId) : this.existing(groupId);
     const namesMember = claim.generation >= 0 || claim.memberId !== '' || claim.instanceId !== null;
     if (isShare(group)) throw otherType(group, 'consumer');
@@ -214,8 +215,16 @@ export class Coordinator implements SlotState {
     this.checkRoom(group, offsets);
   }
 
-  /** Stores the offsets of a transaction that has committed. Only inside `Slot.write`. */
-  storeOffsets(groupId: string, offsets: readonly StoredOffset[]): void {
+  /** For offsets that are journalled in this turn. */
+  stamped(offsets: readonly GivenOffset[]): StoredOffset[] {
+    const stamp = { sentAtMs: Math.floor(this.runtime.clock.nowMs()), journalOffset: this.slot.journalOffset };
+    return offsets.map((offset) => ({ ...offset, ...stamp }));
+  }
+
+  /** Stores those that no later commit has overtaken. Only inside `Slot.write`. */
+  storeOffsets(groupId: string, sent: readonly StoredOffset[]): void {
+    const stored = this.table.get(groupId)?.offsets;
+    const offsets = sent.filter((offset) => offset.journalOffset >= (stored?.get(offset)?.journalOffset ?? 0));
     this.record([{ kind: 'offsets', groupId, activeAtMs: this.runtime.clock.nowMs(), offsets }]);
   }
 
@@ -286,8 +295,9 @@ export class Coordinator implements SlotState {
   }
 
   /** Removes what has outlived its retention or its topic, with a write for each group, which keeps writes small. */
-  async sweep(topicExists: (topicId: string) => boolean): Promise<void> {
-    const due = (groupId: string): GroupEntry[] => this.table.sweep(groupId, this.runtime.clock.nowMs(), topicExists);
+  async sweep(): Promise<void> {
+    const due = (groupId: string): GroupEntry[] =>
+      this.table.sweep(groupId, this.runtime.clock.nowMs(), this.surroundings.topics);
     for (const { id } of this.table.all()) {
       if (due(id).length > 0) await this.write(() => this.record(due(id)));
     }
@@ -300,7 +310,7 @@ export class Coordinator implements SlotState {
     });
   }
 
-  private checkRoom(group: Group, offsets: readonly StoredOffset[]): void {
+  private checkRoom(group: Group, offsets: readonly GivenOffset[]): void {
     if (group.offsets.growthBytes(offsets) <= this.table.spareBytes(group)) return;
     throw invalid('INVALID_COMMIT_OFFSET_SIZE', 'the coordinator slot is full; delete unused groups');
   }

@@ -1,7 +1,14 @@
 /** The entries of the journal's groups section. Each starts with a version, a kind and the group id. */
 import { Reader } from '#protocol/reader';
 import { Writer } from '#protocol/writer';
-import { readEpochMember, readHeader, readProtocols, writeEpochMember, writeHeader, writeProtocols } from './epoch-entries.ts';
+import {
+  readEpochMember,
+  readHeader,
+  readProtocols,
+  writeEpochMember,
+  writeHeader,
+  writeProtocols,
+} from './epoch-entries.ts';
 import type { EpochHeader } from './epoch-group.ts';
 import type { EpochMember } from './epoch-member.ts';
 import type { OffsetKey, StoredOffset } from './offsets.ts';
@@ -9,7 +16,15 @@ import type { Generation, MemberRecord } from './types.ts';
 
 const VERSION = 1;
 /** These numbers are stored. */
-const KINDS = { generation: 1, offsets: 2, 'offsets-deleted': 3, 'group-deleted': 4, epoch: 5, member: 6, 'member-removed': 7 } as const;
+const KINDS = {
+  generation: 1,
+  offsets: 2,
+  'offsets-deleted': 3,
+  'group-deleted': 4,
+  epoch: 5,
+  member: 6,
+  'member-removed': 7,
+} as const;
 
 /** `activeAtMs` is the wall time from which the group's retention counts. */
 export type GroupEntry = { readonly groupId: string } & (
@@ -129,6 +144,8 @@ export function writeOffset(writer: Writer, stored: StoredOffset): Writer {
     .int64(stored.offset)
     .int32(stored.leaderEpoch)
     .int32(stored.shardEpoch)
+    .int64(stored.sentAtMs)
+    .int64(stored.journalOffset)
     .compactString(stored.metadata);
 }
 
@@ -138,6 +155,8 @@ export function readOffset(reader: Reader): StoredOffset {
     offset: reader.int64(),
     leaderEpoch: reader.int32(),
     shardEpoch: reader.int32(),
+    sentAtMs: reader.int64(),
+    journalOffset: reader.int64(),
     metadata: reader.compactString(),
   };
 }

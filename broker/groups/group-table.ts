@@ -10,6 +10,8 @@ import type { GroupEntry } from './entries.ts';
 import { EpochGroup } from './epoch-group.ts';
 import { MAX_GROUPS_PER_SLOT, MAX_SLOT_BYTES, OFFSETS_RETENTION_MS, SWEEP_INTERVAL_MS } from './limits.ts';
 import { Offsets, type OffsetKey } from './offsets.ts';
+import { CONSUMER_PROTOCOL, subscribedTopics } from './subscription.ts';
+import type { TopicSource } from './topic-index.ts';
 
 const GROUP_OVERHEAD_BYTES = 256;
 /** With the largest metadata, this many offsets still fit one entry. */
@@ -70,7 +72,8 @@ export class GroupTable {
     if (entry.kind === 'offsets-deleted') {
       for (const key of entry.keys) group.offsets.delete(key);
     } else if (entry.kind === 'member' || entry.kind === 'member-removed') {
-      if (!group.epochs) throw corrupt(`a journal has a member of the group ${JSON.stringify(group.id)} before its epoch`);
+      if (!group.epochs)
+        throw corrupt(`a journal has a member of the group ${JSON.stringify(group.id)} before its epoch`);
       if (entry.kind === 'member') group.epochs.put(entry.member);
       else group.epochs.remove(entry.memberId);
     } else if (entry.kind === 'epoch') {
@@ -79,7 +82,8 @@ export class GroupTable {
       else Object.assign(group, { classic: new ClassicGroup(), epochs: new EpochGroup(entry.header) });
     } else {
       group.activeAtMs = entry.activeAtMs;
-      if (entry.kind === 'generation') Object.assign(group, { classic: new ClassicGroup(entry.generation), epochs: undefined });
+      if (entry.kind === 'generation')
+        Object.assign(group, { classic: new ClassicGroup(entry.generation), epochs: undefined });
       else for (const offset of entry.offsets) group.offsets.put(offset);
     }
     this.recount(group);
@@ -100,22 +104,44 @@ export class GroupTable {
     ]);
   }
 
-  /** The entries that remove a deserted group past its retention, or else its offsets of deleted topics. */
-  sweep(groupId: string, nowMs: number, topicExists: (topicId: string) => boolean): GroupEntry[] {
+  /** The entries that remove a deserted group past its retention, or else its offsets that have expired or lost their topic. */
+  sweep(groupId: string, nowMs: number, topics: TopicSource): GroupEntry[] {
     const group = this.get(groupId);
     // A share group's positions are its subscriptions, which only an operator deletes.
     if (!group || group.epochs?.header.type === 'share') return [];
     const offsets = group.offsets.all();
-    const orphans = offsets.filter(({ topicId }) => !topicExists(topicId));
+    const orphans = offsets.filter(({ topicId }) => !topics.byId(topicId));
     const keepMs = offsets.length > orphans.length ? OFFSETS_RETENTION_MS : SWEEP_INTERVAL_MS;
     const isDeserted = group.classic.isDeserted && !group.epochs?.size;
     if (isDeserted && nowMs - group.activeAtMs >= keepMs) return [{ kind: 'group-deleted', groupId }];
-    return offsetDeletions(groupId, orphans);
+    const old = offsets.filter(
+      ({ topicId, sentAtMs }) => topics.byId(topicId) && nowMs - sentAtMs >= OFFSETS_RETENTION_MS,
+    );
+    const inUse = old.length > 0 ? topicsInUse(group, topics) : undefined;
+    const expired = inUse ? old.filter(({ topicId }) => !inUse.has(topics.byId(topicId)!.name)) : [];
+    return offsetDeletions(groupId, [...orphans, ...expired]);
   }
 }
 
+/**
+ * The topics whose offsets stay however old they are. Undefined for all: the subscriptions cannot be read, are
+ * changing, or were those of members that have gone.
+ */
+function topicsInUse({ classic, epochs }: Group, topics: TopicSource): Set<string> | undefined {
+  if (epochs) {
+    return epochs.size > 0
+      ? new Set(Array.from(epochs.subscribedTopics(topics).keys(), ({ name }) => name))
+      : undefined;
+  }
+  if (classic.isDeserted && classic.protocolType === '') return new Set();
+  const isReadable = classic.state === 'Stable' && classic.protocolType === CONSUMER_PROTOCOL;
+  return isReadable ? subscribedTopics(classic.subscriptions()) : undefined;
+}
+
 function bytesOf({ id, classic, epochs, offsets }: Group): number {
-  return GROUP_OVERHEAD_BYTES + Buffer.byteLength(id) + classic.sizeBytes + (epochs?.sizeBytes ?? 0) + offsets.sizeBytes;
+  return (
+    GROUP_OVERHEAD_BYTES + Buffer.byteLength(id) + classic.sizeBytes + (epochs?.sizeBytes ?? 0) + offsets.sizeBytes
+  );
 }
 
 function runsOf<T>(items: readonly T[], length: number): T[][] {

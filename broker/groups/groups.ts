@@ -11,7 +11,7 @@ import { abortable } from '#runtime/waiting';
 import { configsOf, GroupConfigs, timingOf } from './configs.ts';
 import { Coordinator } from './coordinator.ts';
 import { MAX_ID_BYTES, SWEEP_INTERVAL_MS, WAITING_HEARTBEAT_MS } from './limits.ts';
-import { NO_POSITION, positionAfter, type OffsetKey, type StoredOffset } from './offsets.ts';
+import { NO_POSITION, positionAfter, type GivenOffset, type OffsetKey, type StoredOffset } from './offsets.ts';
 import { type FetchedPosition, PendingOffsets, type StagedCommit } from './pending-offsets.ts';
 import { TopicIndex } from './topic-index.ts';
 import type {
@@ -258,8 +258,8 @@ export class Groups {
     return this.pending.open(groupId);
   }
 
-  private toStored(positions: readonly PartitionPosition[]): { offsets: StoredOffset[]; refusals: Refusals } {
-    const offsets: StoredOffset[] = [];
+  private toStored(positions: readonly PartitionPosition[]): { offsets: GivenOffset[]; refusals: Refusals } {
+    const offsets: GivenOffset[] = [];
     const refusals = positions.map((position) => {
       const found = this.findPartition(position);
       if (!found) return unknownPartition(position);
@@ -301,10 +301,9 @@ export class Groups {
 
   /** A slot's owner has seen every topic that its predecessors saw, so a topic missing here has been deleted. */
   private async sweep(signal: AbortSignal): Promise<void> {
-    const topicExists = (topicId: string): boolean => this.context.metadata.view.topics.get(topicId) !== undefined;
     for (const coordinator of this.coordinators.opened()) {
       try {
-        await abortable(coordinator.sweep(topicExists), signal);
+        await abortable(coordinator.sweep(), signal);
       } catch (error) {
         // The slot has moved, or its journal is held up. The next sweep, here or there, finds the same work.
         if (signal.aborted || !isTransient(error)) throw error;

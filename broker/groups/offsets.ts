@@ -7,14 +7,21 @@ export interface OffsetKey {
   readonly partition: number;
 }
 
-export interface StoredOffset extends OffsetKey, Position {
+export interface GivenOffset extends OffsetKey, Position {
   /** The epoch of the partition's shard at the commit. It tells which losses came later. */
   readonly shardEpoch: number;
 }
 
+export interface StoredOffset extends GivenOffset {
+  /** The wall time at which it was sent. */
+  readonly sentAtMs: number;
+  /** Where the slot's journal stood then. Of two commits the one sent later counts, whenever their transactions end. */
+  readonly journalOffset: number;
+}
+
 export const NO_POSITION: Position = { offset: -1, leaderEpoch: -1, metadata: '' };
 
-const OFFSET_OVERHEAD_BYTES = 64;
+const OFFSET_OVERHEAD_BYTES = 80;
 
 /** At least the stored size. */
 export function offsetBytes({ metadata }: Position): number {
@@ -50,7 +57,7 @@ export class Offsets {
   }
 
   /** How much `sizeBytes` would grow by storing these. */
-  growthBytes(offsets: readonly StoredOffset[]): number {
+  growthBytes(offsets: readonly GivenOffset[]): number {
     let growthBytes = 0;
     for (const [name, next] of new Map(offsets.map((offset) => [nameOf(offset), offset]))) {
       growthBytes += offsetBytes(next) - this.bytesOf(name);

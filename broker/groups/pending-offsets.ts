@@ -18,7 +18,7 @@ import { invalid } from '#runtime/errors';
 import type { Coordinator } from './coordinator.ts';
 import { readOffset, writeOffset } from './entries.ts';
 import { MAX_COMMIT_BYTES, MAX_PENDING_OFFSETS_BYTES } from './limits.ts';
-import { Offsets, type StoredOffset } from './offsets.ts';
+import { type GivenOffset, Offsets, type StoredOffset } from './offsets.ts';
 import type { MemberClaim, PartitionPosition } from './types.ts';
 
 const VERSION = 1;
@@ -42,9 +42,9 @@ interface TransactionKey {
   readonly number: number;
 }
 
-interface Staging extends TransactionKey {
+interface Staging<Offset = StoredOffset> extends TransactionKey {
   readonly groupId: string;
-  readonly offsets: readonly StoredOffset[];
+  readonly offsets: readonly Offset[];
 }
 
 function startEntry(kind: number, { producerId, number }: TransactionKey): Writer {
@@ -114,10 +114,10 @@ export class PendingOffsets implements SlotState {
     return unstable;
   }
 
-  stage(staging: Staging, claim: MemberClaim): Promise<void> {
-    const { producerId, number, groupId, offsets } = staging;
+  stage(given: Staging<GivenOffset>, claim: MemberClaim): Promise<void> {
+    const { producerId, groupId, offsets } = given;
     return this.slot.write(() => {
-      if (this.isOver(staging)) throw invalid('INVALID_PRODUCER_EPOCH', 'the transaction has ended');
+      if (this.isOver(given)) throw invalid('INVALID_PRODUCER_EPOCH', 'the transaction has ended');
       this.coordinator.checkTransactionalCommit(groupId, claim, offsets);
       if (offsets.length === 0) return;
       const held = this.open.get(producerId)?.groups.get(groupId) ?? new Offsets();
@@ -131,7 +131,8 @@ export class PendingOffsets implements SlotState {
       if (this.sizeBytes + growthBytes + groupBytes(groupId) > MAX_PENDING_OFFSETS_BYTES) {
         throw invalid('INVALID_COMMIT_OFFSET_SIZE', 'the coordinator slot is full of offsets of open transactions');
       }
-      this.add({ producerId, number, groupId, offsets });
+      const staging = { ...given, offsets: this.coordinator.stamped(offsets) };
+      this.add(staging);
       this.slot.append(this, encodeStaged(staging));
     });
   }

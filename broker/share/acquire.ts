@@ -25,7 +25,8 @@ export interface Room {
 export function acquire(
   session: ShareSession,
   queue: PartitionQueue,
-  { room, mode }: { room: Room; mode: Appetite['mode'] },
+  room: Room,
+  { mode, batchRecords }: Appetite,
 ): { deliveries: Delivery[]; acquired: Acquired } | undefined {
   const takesSuspect = session.takesSuspect;
   // A suspect goes out alone, so it waits for a request that starts with its partition.
@@ -38,7 +39,17 @@ export function acquire(
   if (suspect) session.noteSuspect(queue, suspect.offset);
   Object.assign(room, { records: suspect ? 0 : order.records, bytes: order.bytes, isEmpty: false });
   deliveries.sort((a, b) => a.offset - b.offset);
-  return { deliveries, acquired: { batches: pack(queue, deliveries), ranges: rangesOf(deliveries) } };
+  const batches = pack(queue, deliveries);
+  const ranges = rangesOf(deliveries, batches, mode === 'whole-batches' ? batchRecords : Infinity);
+  queue.readAhead();
+  return { deliveries, acquired: { batches, ranges } };
+}
+
+/** As Kafka reckons it: the log from the first record that could go out to its end. */
+export function readyBytes(session: ShareSession, queue: PartitionQueue): number {
+  if (queue.available(session) === 0) return 0;
+  const { machine, site } = queue;
+  return site.shard.log.bytesAfter(machine.nextReady(1)[0] ?? machine.nextSuspect()!);
 }
 
 /** Takes the rest of the last record's batch, as far as that is next in line anyway. */
@@ -86,10 +97,17 @@ function pack(queue: PartitionQueue, deliveries: readonly Delivery[]): Buffer[] 
   return batches;
 }
 
-function rangesOf(deliveries: readonly Delivery[]): Acquired['ranges'] {
+/** A range that has `batchRecords` ends with its stored batch. */
+function rangesOf(
+  deliveries: readonly Delivery[],
+  batches: readonly Buffer[],
+  batchRecords: number,
+): Acquired['ranges'] {
+  const batchStarts = new Set(batches.map((batch) => baseOffsetOf(batch)));
   const ranges: Acquired['ranges'] = [];
   let last: Acquired['ranges'][number] | undefined;
   for (const { offset, attempt } of deliveries) {
+    if (last && offset - last.firstOffset >= batchRecords && batchStarts.has(offset)) last = undefined;
     if (last?.lastOffset === offset - 1 && last.deliveryCount === attempt) last.lastOffset = offset;
     else ranges.push((last = { firstOffset: offset, lastOffset: offset, deliveryCount: attempt }));
   }

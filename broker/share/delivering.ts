@@ -16,7 +16,7 @@ import type { PartitionQueue } from '../queues/owner/partition-queue.ts';
 import { MAX_FETCH_WAIT_MS } from '../topics/limits.ts';
 import { notLeader, requireShardId, requireTopic } from '../topics/lookup.ts';
 import { asRefusal, attempt, type Outcome } from '../topics/outcome.ts';
-import { acquire } from './acquire.ts';
+import { acquire, readyBytes } from './acquire.ts';
 import { flawOf } from './locks.ts';
 import { CLOSING_EPOCH, OPENING_EPOCH, ShareSessions, type ShareSession } from './sessions.ts';
 import type { ShareSubscriptions } from './subscriptions.ts';
@@ -51,6 +51,12 @@ function asFetchFailure({ kind, code, message }: WeirError): WeirError {
   return new WeirError(kind === 'corrupt' ? kind : 'retriable', message, {
     code: isKnown ? code : 'KAFKA_STORAGE_ERROR',
   });
+}
+
+function hasEnough(session: ShareSession, parts: readonly Part[], { minBytes, maxWaitMs }: Appetite): boolean {
+  if (minBytes <= 1 || maxWaitMs <= 0) return true;
+  let missingBytes = minBytes;
+  return parts.some(({ queue }) => !(queue instanceof WeirError) && (missingBytes -= readyBytes(session, queue)) <= 0);
 }
 
 export class Delivering {
@@ -88,7 +94,7 @@ export class Delivering {
     const parts = await this.open(request, session.partitions.values());
     const wanted = request.maxRecords > 0 ? [...session.partitions.keys()].flatMap((key) => parts.get(key) ?? []) : [];
     const settled = this.settle(session, request, parts);
-    const first = this.take(session, wanted, request);
+    const first = hasEnough(session, wanted, request) ? this.take(session, wanted, request) : [];
     const [commits] = await Promise.all([
       first.length > 0 ? first : this.takeInTime(session, wanted, request),
       this.confirm(settled, connection),
@@ -183,20 +189,16 @@ export class Delivering {
   }
 
   /** Leases what is ready now. Each commit puts its records, or why they cannot be shown, into its part. */
-  private take(
-    session: ShareSession,
-    parts: readonly Part[],
-    { maxRecords, maxBytes, mode }: Appetite,
-  ): Promise<void>[] {
+  private take(session: ShareSession, parts: readonly Part[], appetite: Appetite): Promise<void>[] {
     const room = {
-      records: Math.min(maxRecords, MAX_RECEIVE_RECORDS),
-      bytes: Math.min(maxBytes, MAX_RECEIVE_BYTES),
+      records: Math.min(appetite.maxRecords, MAX_RECEIVE_RECORDS),
+      bytes: Math.min(appetite.maxBytes, MAX_RECEIVE_BYTES),
       isEmpty: true,
     };
     const commits: Promise<void>[] = [];
     for (const part of session.isClosed ? [] : parts) {
       const { queue } = part;
-      const taken = queue instanceof WeirError ? undefined : acquire(session, queue, { room, mode });
+      const taken = queue instanceof WeirError ? undefined : acquire(session, queue, room, appetite);
       if (!taken || queue instanceof WeirError) continue;
       session.sendToBack(part);
       const refuse = (error: unknown): void => {
@@ -232,8 +234,9 @@ export class Delivering {
         isDue = clock.monotonicMs() >= dueMs;
         const isWorthMore = isDue && queues.some((queue) => queue.isBusy && !queue.closed);
         const timeoutMs = Math.ceil(dueMs + (isWorthMore ? BUSY_GRACE_MS : 0) - clock.monotonicMs());
-        if (timeoutMs <= 0 || session.isClosed) return [];
+        if (timeoutMs <= 0 || session.isClosed) return this.take(session, parts, request);
         await changed.next(request.connection, { clock, timeoutMs });
+        if (clock.monotonicMs() < dueMs && !hasEnough(session, parts, request)) continue;
         const commits = this.take(session, parts, request);
         if (commits.length > 0) return commits;
       }

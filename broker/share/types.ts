@@ -38,7 +38,11 @@ export interface ShareAcknowledgeRequest {
 export interface Appetite {
   readonly maxRecords: number;
   readonly maxBytes: number;
+  /** With less than this ready, the fetch waits, for `maxWaitMs` at most. */
+  readonly minBytes: number;
   readonly maxWaitMs: number;
+  /** The size of range that the member would like. */
+  readonly batchRecords: number;
   /** `whole-batches` may go past `maxRecords`, to the end of a stored batch. */
   readonly mode: 'whole-batches' | 'record-limit';
 }

@@ -50,6 +50,11 @@ export class Slot implements Tenant {
     return this.shard.epoch;
   }
 
+  /** Orders the slot's writes: it rises with every `append`. */
+  get journalOffset(): number {
+    return this.shard.journal.nextOffset;
+  }
+
   handOver(): Promise<void> {
     this.resign();
     return Promise.resolve();

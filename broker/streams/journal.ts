@@ -53,6 +53,10 @@ export class StreamJournal implements Journal {
     private readonly options: JournalServices,
   ) {}
 
+  get nextOffset(): number {
+    return this.stream.nextOffset;
+  }
+
   async open(sections: readonly JournalSection[]): Promise<void> {
     await this.whenSafe();
     const { entries, startOffset } = await this.readSinceCheckpoint();

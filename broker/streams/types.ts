@@ -101,6 +101,8 @@ export const MAX_JOURNAL_ENTRY_BYTES = 8 * 1024 * 1024;
 
 /** A hidden stream of deltas and checkpoints. It checkpoints and trims itself. */
 export interface Journal {
+  /** Rises with every append, from one owner to the next too. */
+  readonly nextOffset: number;
   /** Replays what is stored into `sections`. Call it once, before any append. An unknown section is `corrupt`. */
   open(sections: readonly JournalSection[]): Promise<void>;
   /** Appends deltas, which survive together or not at all. Ask `Shards.room('reserved')` first. Throws once closed. */

@@ -10,6 +10,7 @@ import { Queue } from '#runtime/queue';
 import { Condition } from '#runtime/waiting';
 import { FRAME_OVERHEAD_BYTES } from '#wal/frame';
 import type { FrameContent, FrameLog } from '#wal/types';
+import { isLog } from './stream-ids.ts';
 import type { OwnedStream } from './stream.ts';
 
 /** Bounds the ranges in one commit entry, and the time that copying a segment holds the event loop. */
@@ -37,7 +38,7 @@ export interface WriterOptions {
   log: FrameLog;
   safety: Safety;
   segmentBytes: number;
-  /** Told how long a sample of the writes took to become safe. */
+  /** Told how long a sample of the writes of records took to become safe. */
   onLatency: (latencyMs: number) => void;
 }
 
@@ -86,7 +87,8 @@ export class WalWriter {
     if (durability === 'wal') {
       this.safety.appended(position, endPosition);
       this.enlist(stream);
-      this.probe ??= { position: endPosition, startedAtMs: this.options.clock.monotonicMs() };
+      // A reader of a backlog journals its leases or offsets, and must not be slowed down for their sake.
+      if (isLog(stream.id)) this.probe ??= { position: endPosition, startedAtMs: this.options.clock.monotonicMs() };
     }
     return endPosition;
   }

@@ -4,6 +4,7 @@
  * - Each ongoing transaction has a timer, and each prepared one a task that completes it. Both start anew on opening.
  * - A prepare is safe before any marker leaves, and all markers are safe before the completion is written.
  * - A refusal is final for a client, so it leaves only after a write has shown that this is still the coordinator.
+ *   So does the answer to a repeated end: in the older protocol, it may mean a transaction that only a successor knows.
  */
 import { setMaxListeners } from 'node:events';
 import { asCoordinatorError, type Slot, type SlotState } from '#broker/slots/slot';
@@ -159,7 +160,7 @@ export class TransactionCoordinator implements SlotState {
       if (entries.length > 0) this.follow(this.table.get(transactionalId)!);
       return answer;
     } catch (error) {
-      if (kindOf(error) === 'invalid') this.record([{ kind: 'probe', transactionalId: '' }]);
+      if (kindOf(error) === 'invalid') this.record([decisions.PROBE]);
       throw error;
     }
   }

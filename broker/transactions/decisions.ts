@@ -32,6 +32,9 @@ export interface Decision<Answer> {
   readonly answer?: Answer;
 }
 
+/** Changes nothing. Once it is safe, its writer is known to have been the coordinator. */
+export const PROBE: TransactionEntry = { kind: 'probe', transactionalId: '' };
+
 const WAIT: Decision<never> = { entries: [] };
 const PREPARED = { commit: 'PrepareCommit', abort: 'PrepareAbort' } as const;
 const COMPLETE = { commit: 'CompleteCommit', abort: 'CompleteAbort' } as const;
@@ -103,7 +106,7 @@ export function end(
   checkHolder(transaction, request);
   const { status } = transaction;
   if (epochs === 'keep') {
-    if (verdictOf(status) === verdict) return { entries: [], answer: status.holder };
+    if (verdictOf(status) === verdict) return { entries: [PROBE], answer: status.holder };
     if (status.state !== 'Ongoing') throw cannotEnd(status, verdict);
     const prepared = { state: PREPARED[verdict], marker: status.holder, previous: undefined };
     return { entries: update(transaction, prepared, now), answer: status.holder };

@@ -75,6 +75,33 @@ describe('delivery', () => {
     expect(await member.next({ maxRecords: 2, ...RECORD_LIMIT })).toEqual(['f@1']);
   });
 
+  test('acquired ranges end with the stored batch in which they reach the batch size', async () => {
+    const { member } = await queueOf([['a'], ['b', 'c'], ['d', 'e'], ['f']]);
+    expect(
+      (
+        await retry(async () => {
+          const { acquiredRecords } = await member.fetch({ maxWaitMs: 500, batchSize: 2 });
+          expect(acquiredRecords).not.toEqual([]);
+          return acquiredRecords;
+        })
+      ).map(({ firstOffset, lastOffset }) => [firstOffset, lastOffset]),
+    ).toEqual([
+      [0, 2],
+      [3, 4],
+      [5, 5],
+    ]);
+  });
+
+  test('a fetch waits for its least size, and at the end of its wait takes what there is', async () => {
+    const { topic, member } = await queueOf([['a']]);
+    expect(await member.next({ minBytes: 1000, maxWaitMs: 200 })).toEqual(['a@1']);
+    await produceValues(wire, topic, ['b']);
+    const waiting = member.fetch({ minBytes: 1000, maxWaitMs: 120_000 });
+    const large = 'c'.repeat(1000);
+    await produceValues(wire, topic, [large]);
+    expect((await waiting).got).toEqual(['b@1', `${large}@1`]);
+  });
+
   test('a new group starts at the end, and a waiting fetch gets what is produced', async () => {
     const { topic, member } = await queueOf([['old']], { 'share.auto.offset.reset': 'latest' });
     expect(await member.fetch({ maxWaitMs: 500 })).toMatchObject({ error: 'NONE', got: [] });

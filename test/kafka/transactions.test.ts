@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { isControl, producerEpochOf } from '#protocol/batch-header';
 import { readMarker } from '#protocol/markers';
+import { EpochMember } from '../support/epoch-member.ts';
 import { committedRecordsIn } from '../support/fetched-records.ts';
 import { commit, fetchOffset } from '../support/kafka-groups.ts';
 import {
@@ -163,6 +164,37 @@ describe.for(Object.entries(PROTOCOLS))('in the %s protocol', ([, versions]) => 
       await producer.finish(verdict);
       expect(await stableOffsetOf(groupId, topic)).toMatchObject({ ...OK, committedOffset });
     }
+  });
+
+  test('the offset that was sent last counts, whenever its transaction or another ends', async () => {
+    const { topic, producer } = await setUp(versions);
+    const [groupId, other] = [uniqueName(), await new TransactionalProducer(wire, versions).start()];
+    expect(await producer.sendOffset(groupId, topic, 1)).toBe('NONE');
+    expect(await commit(wire, groupId, topic, { committedOffset: 2 })).toBe('NONE');
+    await producer.finish('commit');
+    expect(await stableOffsetOf(groupId, topic)).toMatchObject({ ...OK, committedOffset: 2 });
+
+    expect(await producer.sendOffset(groupId, topic, 3)).toBe('NONE');
+    expect(await other.sendOffset(groupId, topic, 4)).toBe('NONE');
+    await other.finish('commit');
+    await producer.finish('commit');
+    expect(await stableOffsetOf(groupId, topic)).toMatchObject({ ...OK, committedOffset: 4 });
+  });
+
+  test('offsets of a member of the consumer protocol are taken at its epoch, and not once it has left', async () => {
+    const { topic, producer } = await setUp(versions);
+    const member = await new EpochMember(wire, uniqueName(), { subscribedTopicNames: [topic.name] }).holding(2);
+    const { groupId, memberId, memberEpoch: generationId } = member;
+    const send = (offset, claim) => producer.sendOffset(groupId, topic, offset, { memberId, generationId, ...claim });
+    expect([
+      await send(1, {}),
+      await send(2, { generationId: generationId + 1 }),
+      await send(3, { memberId: 'stranger' }),
+    ]).toEqual(['NONE', 'ILLEGAL_GENERATION', 'UNKNOWN_MEMBER_ID']);
+    await member.heartbeat({ memberEpoch: -1 });
+    expect(await send(4, {})).toBe('UNKNOWN_MEMBER_ID');
+    await producer.finish('commit');
+    expect(await stableOffsetOf(groupId, topic)).toMatchObject({ ...OK, committedOffset: 1 });
   });
 
   test('offsets are refused for a consumer that is no longer a member, and taken from one that names none', async () => {

@@ -87,7 +87,7 @@ class Rig {
         lastOffset: offset,
         acknowledgeTypes: [type],
       }));
-      const appetite = { maxRecords: 7, maxBytes: 1 << 20, maxWaitMs: 100, mode: 'record-limit' };
+      const appetite = { maxRecords: 7, maxBytes: 1 << 20, minBytes: 1, maxWaitMs: 100, mode: 'record-limit' };
       const request = {
         ...fixed,
         ...appetite,
@@ -200,6 +200,46 @@ describe('a share group', () => {
       expect([faults, offered.size, cuts > 8, (await position()).startOffset]).toEqual([[], 300, true, 300]);
     }),
   );
+
+  test('drains a backlog from the bucket with one commit a fetch, and is not slowed down for its own commits', () =>
+    Rig.run(
+      1,
+      async (rig, world) => {
+        const { disk } = world.machine('a');
+        disk.latencyMs = [0.1, 0.1];
+        await rig.share(0);
+        const { topics } = rig.node.broker;
+        const produce = (count) => {
+          const batch = batchOf(Array(count).fill('x'.repeat(1000)), world.runtime.clock.nowMs());
+          return topics.produce(PRINCIPAL, {
+            writes: [{ topic: 'jobs', partition: 0, batch }],
+            timeoutMs: 30_000,
+            answerWhen: 'safe',
+          });
+        };
+        for (let at = 0; at < 20; at++) await produce(100);
+        await rig.sleep(5000);
+        disk.latencyMs = [5, 5];
+        world.bucket.latencyMs = [20, 20];
+        const { clock } = world.runtime;
+        const fetch = rig.session('a');
+        const waitsMs = [];
+        const budgets = new Set();
+        for (let verdicts = [], done = 0; done < 2000; done += verdicts.length) {
+          const startMs = clock.monotonicMs();
+          verdicts = (await fetch(verdicts, { maxRecords: 100 })).map(([offset]) => [offset, ACKNOWLEDGE.accept]);
+          waitsMs.push(clock.monotonicMs() - startMs);
+          budgets.add(rig.node.process.metrics.value('weir_cold_read_budget_ratio'));
+          await rig.sleep(60);
+        }
+        const commitStartMs = clock.monotonicMs();
+        await produce(1);
+        const commitMs = clock.monotonicMs() - commitStartMs;
+        expect([...budgets]).toEqual([1]);
+        expect(waitsMs.slice(1).filter((waitMs) => waitMs > 1.2 * commitMs)).toEqual([]);
+      },
+      { tuning: { blockCacheBytes: 128 * 1024 } },
+    ));
 
   test('keeps a lock for as long as it is renewed, and backs a released record off', () =>
     Rig.run(1, async (rig) => {

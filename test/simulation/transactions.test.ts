@@ -43,8 +43,8 @@ class Producer {
     return this.front().transactions.anywhere.commitOffsets(user, request);
   }
 
-  async end(verdict) {
-    return this.adopt(await this.front().transactions.anywhere.end(user, { ...this.holder, verdict, epochs: 'bump' }));
+  async end(verdict, epochs = 'bump') {
+    return this.adopt(await this.front().transactions.anywhere.end(user, { ...this.holder, verdict, epochs }));
   }
 
   private adopt(identity) {
@@ -140,6 +140,48 @@ test('a replaced coordinator that wakes does not fence the producer that its suc
     const answer = await Promise.race([asking, world.sleep(20_000)]);
     expect(answer?.kind ?? 'no answer').toMatch(/retriable|unknown-outcome|no answer/);
   }));
+
+test('a replaced coordinator that wakes does not take the end of a later transaction for a repeat', () =>
+  Cluster.run(async (cluster, world) => {
+    const { producer, coordinatorId, partitionOn } = await inCluster(cluster);
+    const { broker, process } = cluster.nodes.get(coordinatorId);
+    const [first, second] = [1, 2, 3].filter((nodeId) => nodeId !== coordinatorId).map(partitionOn);
+    await producer.write('k=first', first);
+    await producer.end('commit', 'keep');
+    await world.sleep(1000);
+    process.pause();
+    await world.sleep(10_000);
+    expect(await producer.write('k=second', second)).toMatchObject({ baseOffset: 0 });
+    const asking = broker.transactions.end(user, { ...producer.holder, verdict: 'commit', epochs: 'keep' }).then(
+      () => ({ kind: 'committed' }),
+      (error) => error,
+    );
+    process.onFatal = () => undefined;
+    process.resume();
+    const answer = await Promise.race([asking, world.sleep(20_000)]);
+    expect(answer?.kind ?? 'no answer').toMatch(/retriable|unknown-outcome|no answer/);
+  }));
+
+test.for(['nothing', 'powerCut', 'replace'])('the offset that was sent last counts, after %s', (between) =>
+  onBench(async (b) => {
+    const producer = await (await alone(b)).init();
+    const commit = (offset) => {
+      const positions = [{ topic: 't', partition: 0, offset, leaderEpoch: -1, metadata: '' }];
+      return b.broker.groups.commitOffsets(user, 'group', { claim: OUTSIDER, positions });
+    };
+    const stored = async () => (await b.broker.groups.fetchAllOffsets(user, 'group')).map(({ offset }) => offset);
+    await producer.commitOffset(1);
+    // Enough for a checkpoint.
+    for (let round = 0; round < 100; round++) await commit(2);
+    await b[between]?.();
+    await producer.end('commit');
+    expect(await stored()).toEqual([2]);
+    await b[between]?.();
+    await producer.commitOffset(3);
+    await producer.end('commit');
+    expect(await stored()).toEqual([3]);
+  })(),
+);
 
 test(
   'a transaction times out after a power cut, although nobody asks for its coordinator',
@@ -251,4 +293,26 @@ test(
     },
     { tuning: { upkeepIntervalMs: 10 * MINUTE_MS } },
   ),
+);
+
+test(
+  'a partition forgets a producer that has been idle for a day, which goes on, but not one with an open transaction',
+  onBench(async (b) => {
+    const idle = await (await alone(b)).init();
+    const known = async () =>
+      (await b.broker.transactions.describeProducers(user, { topic: 't', partition: 0 })).map(
+        ({ producerId }) => producerId,
+      );
+    await idle.write('k=before');
+    await idle.end('commit');
+    const busy = await new Producer(b.world, () => b.broker, undefined, 'busy').init();
+    await busy.write('k=open');
+    expect(await known()).toHaveLength(2);
+    b.process.life.skewMs = 25 * HOUR_MS;
+    await b.world.sleep(10_000);
+    expect(await known()).toEqual([busy.holder.producerId]);
+    await idle.write('k=after');
+    for (const producer of [idle, busy]) await producer.end('commit');
+    expect(await committed(b.broker)).toEqual(settledWith('before', 'open', 'after'));
+  }),
 );

@@ -138,6 +138,20 @@ export class PartitionQueue {
     return suspect === undefined ? undefined : order.deliveries[before];
   }
 
+  /** After a `take`: if the next run of records has left memory, reads it while the worker is busy with these. */
+  readAhead(): void {
+    if (this.trouble || this.available({ takesSuspect: false }) === 0) return;
+    const [offset] = this.machine.nextReady(1) as [number];
+    const { ready, carried } = this.ledger.backlog;
+    if (offset >= this.site.shard.log.committedOffset || ready.priorityOf(offset + 1) < 0 || carried.has(offset))
+      return;
+    try {
+      this.spanFor([offset], 0);
+    } catch (error) {
+      this.trouble = this.fetchTrouble = asRefusal(error);
+    }
+  }
+
   /** The stored batch of a record that was taken in this turn. */
   batchOf(offset: number): Buffer | undefined {
     const carried = this.ledger.backlog.carried.get(offset);

@@ -1,7 +1,4 @@
-/**
- * ShareFetch 1–2. Version 2 can renew locks (KIP-1222) and hold to a count of records (KIP-1206). Gaps: the least size
- * and the batch size are ignored, so the first record ends the wait.
- */
+/** ShareFetch 1–2. Version 2 can renew locks (KIP-1222) and hold to a count of records (KIP-1206). */
 import { NO_BYTES } from '#protocol/api';
 import { shareFetchApi } from '#protocol/generated/share-fetch';
 import { invalid, WeirError } from '#runtime/errors';
@@ -16,14 +13,16 @@ export const shareFetch = defineHandler({
   api: shareFetchApi,
   versions: [1, 2],
   async handle(request, context) {
-    const { maxRecords, maxBytes, maxWaitMs, shareAcquireMode, forgottenTopicsData } = request;
+    const { maxRecords, maxBytes, minBytes, maxWaitMs, batchSize, shareAcquireMode, forgottenTopicsData } = request;
     const mode = MODES[shareAcquireMode];
     if (!mode) throw invalid('INVALID_REQUEST', `There is no acquire mode ${shareAcquireMode}`);
     const result = await context.broker.shares.fetch(context.principal, {
       ...acknowledgementsOf(request, context),
       maxRecords,
       maxBytes,
+      minBytes,
       maxWaitMs,
+      batchRecords: batchSize,
       mode,
       forgotten: forgottenTopicsData.flatMap(({ topicId, partitions }) =>
         partitions.map((partition) => ({ topicId, partition })),

@@ -13,6 +13,8 @@ const offsetOf = (fields = {}) => ({
   offset: 7,
   leaderEpoch: 2,
   shardEpoch: 3,
+  sentAtMs: 1000,
+  journalOffset: 5,
   metadata: '',
   ...fields,
 });
@@ -25,8 +27,15 @@ function tableOf(entries) {
 }
 
 describe('journal entries', () => {
-  // Version 1, offsets, "g", the time 1000, one offset: "t", partition 0, offset 7, epochs 2 and 3, "m".
-  const stored = Buffer.from('0102026700000000000003e802027400000000000000000000000700000002' + '00000003026d', 'hex');
+  // Version 1, offsets, "g", the time 1000, one offset: "t", partition 0, offset 7, epochs 2 and 3, sent at
+  // 1000 and 5, "m".
+  const stored = Buffer.from(
+    '0102026700000000000003e802027400000000000000000000000700000002' +
+      '00000003' +
+      '00000000000003e8' +
+      '0000000000000005026d',
+    'hex',
+  );
 
   test('version 1 stays readable', () => {
     expect(decodeEntry(stored)).toEqual(commit('g', offsetOf({ metadata: 'm' })));
@@ -94,22 +103,49 @@ describe('the room in a slot', () => {
 
 describe('a sweep', () => {
   const dueMs = 1000 + limits.OFFSETS_RETENTION_MS;
-  const kindsAt = (table, nowMs) => table.sweep('g', nowMs, () => true).map(({ kind }) => kind);
+  const topics = { byId: (id) => (id === 'deleted' ? undefined : { id, name: id }) };
+  const kindsAt = (table, nowMs) => table.sweep('g', nowMs, topics).map(({ kind }) => kind);
 
   test('deletes a deserted group at the end of its retention', () => {
     const table = tableOf([commit('g', offsetOf())]);
     expect([kindsAt(table, dueMs - 1), kindsAt(table, dueMs)]).toEqual([[], ['group-deleted']]);
   });
 
-  test('keeps the offsets of a group with members however old they are', () => {
+  test('keeps the offsets of members whose subscriptions it cannot read', () => {
     const table = tableOf([commit('g', offsetOf())]);
     table.get('g').classic = new GroupDriver().stabilize({}).group;
     expect(kindsAt(table, 10 * dueMs)).toEqual([]);
   });
 
+  const sweptAt = (table, nowMs) => {
+    for (const entry of table.sweep('g', nowMs, topics)) table.apply(entry);
+    return table
+      .get('g')
+      .offsets.all()
+      .map(({ topicId }) => topicId);
+  };
+
+  test('expires one by one the offsets of a group that only stores them', () => {
+    const table = tableOf([
+      commit('g', offsetOf()),
+      { ...commit('g', offsetOf({ topicId: 'u', sentAtMs: 2000 })), activeAtMs: 2000 },
+    ]);
+    expect([sweptAt(table, dueMs - 1), sweptAt(table, dueMs)]).toEqual([['t', 'u'], ['u']]);
+  });
+
+  test('expires the offsets of topics that the members do not read, and none while they are away', () => {
+    const table = tableOf([commit('g', offsetOf(), offsetOf({ topicId: 'u' }))]);
+    const metadata = Buffer.from('0000' + '00000001' + '000174' + 'ffffffff', 'hex');
+    const { group } = new GroupDriver().stabilize({ protocols: [{ name: 'range', metadata }] });
+    Object.assign(table.get('g'), { classic: group, activeAtMs: dueMs });
+    expect([sweptAt(table, dueMs - 1), sweptAt(table, dueMs)]).toEqual([['t', 'u'], ['t']]);
+    group.leave(group.settled.members, 0);
+    expect([group.state, sweptAt(table, dueMs + 1)]).toEqual(['Empty', ['t']]);
+  });
+
   test('deletes the offsets of deleted topics', () => {
     const table = tableOf([commit('g', offsetOf(), offsetOf({ topicId: 'deleted' }))]);
-    for (const entry of table.sweep('g', 1000, (topicId) => topicId === 't')) table.apply(entry);
+    for (const entry of table.sweep('g', 1000, topics)) table.apply(entry);
     expect(table.get('g').offsets.all()).toEqual([offsetOf()]);
   });
 });
