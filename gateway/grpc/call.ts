@@ -44,6 +44,7 @@ export class Call implements CallContext, Transport {
   private readonly windingUp = new LazySignal();
   private reading: Deferred<Buffer | undefined> | undefined;
   private hasReadAll = false;
+  private readRefusal: WeirError | undefined;
   private readonly writes = new Set<() => void>();
 
   constructor(
@@ -99,6 +100,12 @@ export class Call implements CallContext, Transport {
     this.abort(ENDED);
   }
 
+  /** Fails this read and later ones. The requests that were read before are still answered. */
+  refuseRequests(reason: WeirError): void {
+    this.readRefusal = reason;
+    this.reading?.reject(reason);
+  }
+
   windUp(reason: WeirError): void {
     this.windingUp.abort(reason);
   }
@@ -112,6 +119,7 @@ export class Call implements CallContext, Transport {
 
   async read(): Promise<Buffer | undefined> {
     if (this.ending.reason) throw this.ending.reason;
+    if (this.readRefusal) throw this.readRefusal;
     if (this.hasReadAll) return undefined;
     this.reading = deferred();
     this.raw.startRead();

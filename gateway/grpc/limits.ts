@@ -4,6 +4,8 @@ export const MAX_CONNECTIONS = 10_000;
 export const MAX_CALLS_PER_CONNECTION = 1024;
 export const MAX_CALLS = 50_000;
 export const MAX_REQUEST_BYTES = 16 * MiB;
+/** Of all the requests that have arrived only in part. */
+export const MAX_PARTIAL_REQUEST_BYTES = 256 * MiB;
 /** Records, headers, settlements and all else that repeats in one request. */
 export const MAX_REQUEST_ITEMS = 500_000;
 /** What a client may send ahead on one call, and on one connection. HTTP/2's 64 KiB allows 64 MB/s at a 1 ms round trip. */

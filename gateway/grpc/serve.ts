@@ -55,6 +55,10 @@ export async function serveGrpc(runtime: Runtime, address: Address): Promise<Grp
       [...(server?.callCounts ?? [])].map(([method, value]) => ({ labels: { method }, value })),
     );
     metrics.gauge({ name: 'weir_grpc_open_calls', help: 'gRPC calls under way.' }, () => server?.openCalls ?? 0);
+    metrics.gauge(
+      { name: 'weir_grpc_partial_request_bytes', help: 'Memory of gRPC requests that have arrived only in part.' },
+      () => server?.partialRequests.heldBytes ?? 0,
+    );
     metrics.gauge({ name: 'weir_grpc_connections', help: 'Open gRPC connections.' }, () => sockets.size);
   }
 

@@ -15,6 +15,7 @@ import { statusOf } from './errors.ts';
 import * as limits from './limits.ts';
 import type { Method } from './method.ts';
 import { METHODS } from './methods.ts';
+import { PartialRequests } from './partial-requests.ts';
 import { addStandardServices } from './standard-services.ts';
 
 const STOPPING = retriable('BROKER_NOT_AVAILABLE', 'the broker is stopping; call again, and another will answer');
@@ -37,6 +38,7 @@ const same = (bytes: Buffer): Buffer => bytes;
 export class GrpcServer {
   /** By method. */
   readonly callCounts = new Map<string, number>();
+  readonly partialRequests = new PartialRequests(limits.MAX_PARTIAL_REQUEST_BYTES);
   private readonly methods = new Map(METHODS.map((method) => [pathOf(method.descriptor), method]));
   private readonly calls = new Map<Call, Promise<void>>();
   private readonly standardCalls = new Set<ServerInterceptingCallInterface>();
@@ -115,6 +117,7 @@ export class GrpcServer {
         if (this.isStopping) return raw.sendStatus(statusOf(STOPPING));
         if (method) return this.start(method, raw);
         this.standardCalls.add(raw);
+        this.partialRequests.watch(raw, (reason) => raw.sendStatus(statusOf(reason)));
         next({ onCancel: () => this.standardCalls.delete(raw) });
       },
     });
@@ -126,6 +129,7 @@ export class GrpcServer {
     const caller = this.callers.get(keyOf(raw.getConnectionInfo()));
     if (!caller) return raw.sendStatus(statusOf(retriable('NETWORK_EXCEPTION', 'the connection has closed')));
     const call = new Call(this.runtime, this.broker, raw);
+    this.partialRequests.watch(raw, (reason) => call.refuseRequests(reason));
     this.calls.set(
       call,
       call.run(method, caller).then(() => void this.calls.delete(call)),

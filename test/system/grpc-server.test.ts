@@ -3,7 +3,7 @@ import { connect } from 'node:http2';
 import { Client, credentials, makeGenericClientConstructor, status } from '@grpc/grpc-js';
 import { service as healthService } from 'grpc-health-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { CALL_WINDOW_BYTES, MAX_REQUEST_BYTES } from '#gateway/grpc/limits';
+import { CALL_WINDOW_BYTES, MAX_PARTIAL_REQUEST_BYTES, MAX_REQUEST_BYTES } from '#gateway/grpc/limits';
 import {
   EARLIEST,
   SERVICES,
@@ -97,6 +97,34 @@ test('requests that are unreadable, too large or too many-parted are refused, an
   const session = connect(`http://${address}`);
   onTestFinished(() => session.destroy());
   expect(await once(session, 'remoteSettings')).toMatchObject([{ initialWindowSize: CALL_WINDOW_BYTES }]);
+});
+
+test('requests that never end are bounded together, and keep no other out', async () => {
+  const { weir, api, address } = await served();
+  const heldBytes = async () => {
+    const text = await (await fetch(`http://127.0.0.1:${weir.ports.http}/metrics`)).text();
+    return Number(/^weir_grpc_partial_request_bytes (\S+)/m.exec(text)[1]);
+  };
+  const session = connect(`http://${address}`);
+  onTestFinished(() => session.destroy());
+  const unfinished = Buffer.alloc(MAX_REQUEST_BYTES);
+  unfinished.writeUInt32BE(MAX_REQUEST_BYTES, 1);
+  const paths = ['/grpc.health.v1.Health/Check', '/weir.v1.PublishService/PublishStream'];
+  const statuses = [];
+  for (let at = 0; at < 3 + MAX_PARTIAL_REQUEST_BYTES / MAX_REQUEST_BYTES; at++) {
+    const path = paths[at] ?? '/weir.v1.PublishService/Publish';
+    const stream = session.request({ ':method': 'POST', ':path': path, 'content-type': 'application/grpc' });
+    stream.on('error', () => {}).on('response', (headers) => (statuses[at] = Number(headers['grpc-status'])));
+    await new Promise((resolve) => stream.write(unfinished, resolve));
+  }
+  await eventually(() => statuses.slice(0, 3)).toEqual(Array(3).fill(status.UNAVAILABLE));
+  expect(await heldBytes()).toSatisfy((bytes) => bytes > MAX_REQUEST_BYTES && bytes <= MAX_PARTIAL_REQUEST_BYTES);
+
+  const topic = await newTopic(api);
+  await api.publish({ topic, records: recordsOf(Array(30).fill('x'.repeat(500_000))) });
+  expect(await readAll(api, topic)).toHaveLength(30);
+  session.destroy();
+  await eventually(heldBytes).toBe(0);
 });
 
 await describeWith(['grpcurl'], 'reflection', () => {
