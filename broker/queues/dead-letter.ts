@@ -9,7 +9,7 @@ import type { NewRecord, StoredRecord } from '#protocol/records';
 import { randomId } from '#runtime/random';
 import { MiB } from '#runtime/sizes';
 import type { BrokerContext } from '../context.ts';
-import { CEILING_CONFIG, DEAD_LETTERS_CONFIG } from '../topics/config-table.ts';
+import { CEILING_CONFIG, DEAD_LETTERS_CONFIG, DURABILITY_CONFIG } from '../topics/config-table.ts';
 import { Decision } from '../topics/decisions.ts';
 import type { Death } from './core/machine.ts';
 import type { DeadLetter } from './types.ts';
@@ -30,7 +30,7 @@ export interface Origin {
   partition: number;
 }
 
-/** Drafts the dead-letter topic `name`, unless it exists or is empty. It inherits the retention ceiling of `origin`. */
+/** Drafts the dead-letter topic `name`, unless it exists or is empty. It inherits `origin`'s ceiling and durability. */
 export function draftDeadLetterTopic(
   context: BrokerContext,
   draft: Draft,
@@ -46,7 +46,9 @@ export function draftDeadLetterTopic(
     name: config,
     value: ceiling ?? '-1',
   }));
-  new Decision(context, view, draft).create({ name, configs: [...retention, ...CONFIGS] }, fresh);
+  const durability =
+    origin.configs[DURABILITY_CONFIG] === 'object' ? [{ name: DURABILITY_CONFIG, value: 'object' }] : [];
+  new Decision(context, view, draft).create({ name, configs: [...retention, ...durability, ...CONFIGS] }, fresh);
 }
 
 /** Where the dead letters of one partition go. It keeps their order. */

@@ -1,6 +1,7 @@
 /** `weir queue` */
 import type { Command } from 'commander';
 import type { DeadLetter, Position } from '#client/index';
+import { exitWith } from '../exit.ts';
 import { jsonOf } from '../records/record-json.ts';
 import { showing } from '../remote/action.ts';
 import { withClient } from '../remote/client.ts';
@@ -12,6 +13,8 @@ import { refusal } from '../settings/values.ts';
 import { addSettingOptions, settingLines, settingsFrom } from './settings.ts';
 import { deadLetterLines, headline, listLines, listWithStats, statsLines } from './show.ts';
 import type { WorkOptions } from './work.ts';
+
+const OWN_OPTIONS = 'if it is for the command, put -- before the command';
 
 export function addQueueCommand(program: Command): void {
   const queue = program.command('queue').description('Make, work on and look after queues (subscriptions)');
@@ -81,6 +84,10 @@ function addWork(queue: Command): void {
     ],
   })
     .usage('<name> [options] -- <command...>')
+    .configureOutput({
+      outputError: (message) =>
+        exitWith(refusal(message.replace(/^error: /, '').replace(/^unknown option '.*'/, `$&; ${OWN_OPTIONS}`))),
+    })
     .option('--concurrency <count>', 'how many commands run at once', parsePositive, 1)
     .option('--timeout <time>', 'kill a command that runs longer, and nack its job', parseDuration)
     .option('--reject-status <status>', 'the exit status that makes a job a dead letter at once', parsePositive)

@@ -17,7 +17,7 @@ export interface WaitOptions {
   timeout: number;
 }
 
-const parseServer = parsedBy((text) => formatAddress(parseListener(text)));
+const parseServer = parsedBy((text) => formatAddress(parseListener(text, SETTINGS.grpc.default)));
 
 /** Adds a subcommand, such as `move <topic>`, with `--server`, `--json`, and examples in its help. */
 export function remoteCommand(

@@ -31,7 +31,8 @@ export interface Setting<T = unknown> {
 const duration = durationBetween('1ms', '365d');
 
 function listener(help: string, port: number): Setting<ReturnType<typeof parseListener>> & { default: string } {
-  return { argument: 'host:port', help, default: `127.0.0.1:${port}`, parse: parseListener };
+  const address = `127.0.0.1:${port}`;
+  return { argument: 'host:port', help, default: address, parse: (text) => parseListener(text, address) };
 }
 
 /** The settings of `weir serve`. `walSize` is `--wal-size`, `WEIR_WAL_SIZE`, and `wal-size` in the config file. */

@@ -132,11 +132,11 @@ export function parseHostNames(text: string): string[] {
 }
 
 /** `HOST:PORT`, `[IPV6]:PORT`, `:PORT` for every interface, or `PORT` for loopback. */
-export function parseListener(text: string): Address {
+export function parseListener(text: string, example = '127.0.0.1:9092'): Address {
   const [, ipv6, name, port] = /^(?:\[(.+)\]:|([^:]*):)?(\d{1,5})$/.exec(text) ?? [];
   const host = ipv6 ?? (name === '' ? '0.0.0.0' : (name ?? '127.0.0.1'));
   if (port === undefined || Number(port) > 65_535 || !isHost(host)) {
-    throw refusal('expected HOST:PORT, such as 127.0.0.1:9092, with a port up to 65535');
+    throw refusal(`expected HOST:PORT, such as ${example}, with a port up to 65535`);
   }
   return { host, port: Number(port) };
 }

@@ -145,6 +145,8 @@ test('a mistake gets one line that names it', async () => {
     [`queue work q --server ${nobody} -- cat`]: /cannot reach a broker/,
     'queue work missing -- cat': /missing/,
     'queue work q -- no-such-command': /cannot run "no-such-command"/,
+    'queue work q wc -c': /unknown option '-c'.*put -- before/,
+    'topic list --server http://localhost': /such as 127.0.0.1:9095/,
     'queue create q --topic t --backoff 100': /--backoff.*unit/,
     'produce t no-such-file': /no-such-file: there is no such file/,
   };

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { kafkaJs } from '../clients/kafkajs.ts';
+import { EpochMember, describeConsumers } from '../support/epoch-member.ts';
 import {
   EARLIEST,
   LATEST,
@@ -13,7 +14,9 @@ import {
   stepping,
   valuesOf,
 } from '../support/grpc.ts';
-import { eventually } from '../support/kafka-requests.ts';
+import { createTopic, eventually } from '../support/kafka-requests.ts';
+import { connectKafka } from '../support/kafka-wire.ts';
+import { ShareMember, shareGroup } from '../support/share-member.ts';
 import { startWeir } from '../support/weir.ts';
 
 let weir, api;
@@ -125,6 +128,68 @@ test.each(['gRPC', 'Kafka'])('a Kafka consumer shares a group with it, led by %s
   const { members } = await api.describeGroup({ group: topic });
   expect(members.map(({ partitions }) => partitions.length)).toEqual([2, 2]);
   await member.leave();
+});
+
+async function newWire() {
+  const wire = await connectKafka(weir.bootstrap);
+  onTestFinished(() => void wire.socket.destroy());
+  return wire;
+}
+
+test.each(['before', 'after'])(
+  'a member of the consumer protocol (KIP-848) that joins %s shares with it',
+  async (when) => {
+    const wire = await newWire();
+    const topic = await createTopic(wire, { partitions: 4 });
+    const group = topic.name;
+    const theirs = new EpochMember(wire, group, { subscribedTopicNames: [group] });
+    if (when === 'before') await theirs.holding(4);
+    const ours = startMember(api, { group, topics: [group], clientId: 'ours' });
+    if (when === 'after') await eventually(() => ours.partitions).toHaveLength(4);
+    await theirs.holding(2);
+    const together = async () => {
+      await theirs.heartbeat();
+      return [...ours.partitions, ...theirs.partitionsOf(topic)].sort();
+    };
+    await eventually(together).toEqual(range(4));
+
+    await publishEverywhere(group, 4, 'v');
+    const own = ours.partitions.toSorted();
+    await eventually(() => valuesOf(ours.records).sort()).toEqual(own.map((partition) => `v${partition}`));
+    await eventually(() => ours.unansweredCommits).toBe(0);
+    const described = await api.describeGroup({ group });
+    expect(described.partitions.filter(({ committedOffset }) => committedOffset === 1n)).toHaveLength(2);
+    const shares = described.members.map(({ clientId, partitions }) => [
+      clientId,
+      partitions.map((p) => p.partition).sort(),
+    ]);
+    expect(Object.fromEntries(shares)).toEqual({ ours: own, wire: theirs.partitionsOf(topic) });
+    expect((await describeConsumers(wire, group)).members).toHaveLength(2);
+    const reset = api.resetGroupOffsets({ group, topic: group, to: EARLIEST });
+    expect(await failureOf(reset)).toMatchObject({ code: 'NON_EMPTY_GROUP' });
+
+    await theirs.heartbeat({ memberEpoch: -1 });
+    await eventually(() => valuesOf(ours.records).sort()).toEqual(['v0', 'v1', 'v2', 'v3']);
+    await ours.leave();
+  },
+);
+
+test('a share group is listed and described, and is neither joined nor moved as a consumer group', async () => {
+  const wire = await newWire();
+  const topic = await createTopic(wire);
+  const group = await shareGroup(wire);
+  await new ShareMember(wire, group, topic).holding(1);
+  expect((await api.listGroups()).groups).toContainEqual(expect.objectContaining({ group, protocolType: 'share' }));
+  expect(await api.describeGroup({ group })).toMatchObject({
+    group: { state: 'Stable', protocolType: 'share' },
+    members: [{ clientId: 'wire', partitions: [{ topic: topic.name, partition: 0 }] }],
+  });
+  for (const attempt of [
+    () => join(topic.name, { group }).next(),
+    () => api.resetGroupOffsets({ group, topic: topic.name, to: EARLIEST }),
+  ]) {
+    expect(await failureOf(attempt())).toMatchObject({ kind: 'invalid', message: expect.stringMatching(/share/) });
+  }
 });
 
 test('a group is listed, measured, moved and deleted', async () => {

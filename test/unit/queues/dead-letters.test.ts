@@ -53,6 +53,16 @@ describe('a dead letter', () => {
       }),
   );
 
+  it('is as durable as the job that it stands for', () =>
+    Queue.run({ configs: { 'weir.durability': 'object' } }, async (queue) => {
+      const { configs } = queue.broker.topics.list(PRINCIPAL).find(({ name }) => name === 'dlq.work');
+      expect(configs['weir.durability']).toBe('object');
+      await queue.publish(['poison']);
+      await queue.settle('reject', await queue.receive());
+      await queue.until(({ inFlight }) => inFlight === 0);
+      expect(values(await lettersOf(queue))).toEqual(['poison']);
+    }));
+
   it('is listed in pages, and redriven by id', () =>
     Queue.run({ partitions: 2 }, async (queue) => {
       for (const partition of [0, 1]) await queue.publish(numbered(4), { partition });
