@@ -15,6 +15,6 @@ USER 1000:1000
 VOLUME /var/lib/weir
 EXPOSE 9090 9092 9095 9096
 HEALTHCHECK --interval=5s --start-period=30s \
-  CMD ["node", "-e", "fetch('http://127.0.0.1:9090/readyz').then((r) => process.exit(r.ok ? 0 : 1), () => process.exit(1))"]
+  CMD ["node", "-e", "const ask = (scheme) => require(scheme).get(scheme + '://127.0.0.1:9090/readyz', { rejectUnauthorized: false }, (r) => process.exit(r.statusCode === 200 ? 0 : 1)); ask('http').on('error', () => ask('https').on('error', () => process.exit(1)))"]
 ENTRYPOINT ["weir"]
 CMD ["serve"]

@@ -15,6 +15,8 @@ x-settings: &settings
   WEIR_S3_ENDPOINT: http://minio:9000
   WEIR_ETCD: http://etcd:2379
   WEIR_CLUSTER_SECRET: ${WEIR_CLUSTER_SECRET:-trial-cluster-secret}
+  # The ports are published on the host's loopback only.
+  WEIR_ALLOW_ANONYMOUS: 'true'
   WEIR_KAFKA: 0.0.0.0:9092
   WEIR_GRPC: 0.0.0.0:9095
   WEIR_HTTP: 0.0.0.0:9090

@@ -2,6 +2,7 @@ import { formatAddress } from '#runtime/network';
 import type { RunningBroker } from './launch.ts';
 import { advertisedAddress } from './settings/kafka-listeners.ts';
 import { bucketIsInDataDir, type Plan } from './settings/plan.ts';
+import { tlsOf } from './settings/security.ts';
 
 function ackMeaning(plan: Plan): string[] {
   const lines = [];
@@ -27,17 +28,19 @@ function ackMeaning(plan: Plan): string[] {
 /** What a started broker tells its user: where it listens, where the data is, and what an ack means. */
 export function banner(plan: Plan, version: string, bound: RunningBroker['listeners']): string {
   const advertised = plan.advertiseHost === undefined ? '' : ` (advertised as ${plan.advertiseHost})`;
+  const tls = (listener: Parameters<typeof tlsOf>[1]): string => (tlsOf(plan, listener) ? ' with TLS' : '');
   return [
     `Weir ${version} is ready as node ${plan.nodeId}${plan.zone === undefined ? '' : ` in zone ${plan.zone}`}.`,
-    `  Kafka   ${formatAddress(bound.kafka)}${advertised}`,
+    `  Kafka   ${formatAddress(bound.kafka)}${tls('kafka')}${advertised}`,
     ...bound.kafkaListeners.map((each) => {
-      return `          ${formatAddress(each.address)} (${each.name}, advertised as ${formatAddress(advertisedAddress(each))})`;
+      return `          ${formatAddress(each.address)}${tls(each)} (${each.name}, advertised as ${formatAddress(advertisedAddress(each))})`;
     }),
-    `  gRPC    ${formatAddress(bound.grpc)}`,
-    `  HTTP    http://${formatAddress(bound.http)} (the console, /healthz, /readyz, /metrics)`,
-    ...(bound.peer ? [`  Peers   ${formatAddress(bound.peer)}`] : []),
+    `  gRPC    ${formatAddress(bound.grpc)}${tls('grpc')}`,
+    `  HTTP    ${tls('http') ? 'https' : 'http'}://${formatAddress(bound.http)} (the console, /healthz, /readyz, /metrics)`,
+    ...(bound.peer ? [`  Peers   ${formatAddress(bound.peer)}${tls('peer')}`] : []),
     `  Data    ${plan.dataDir}`,
     `  Bucket  ${plan.bucket}${plan.s3Endpoint === undefined ? '' : ` at ${plan.s3Endpoint}`}`,
+    ...(plan.auth ? [`Clients must log in. The first administrator is ${plan.adminUser}.`] : []),
     ...ackMeaning(plan),
     '',
   ].join('\n');

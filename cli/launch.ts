@@ -14,9 +14,9 @@ import { nodeClock } from '#runtime/node/clock';
 import { nodeDisk } from '#runtime/node/disk';
 import { nodeLogger } from '#runtime/node/log';
 import { addProcessMetrics, NodeMetrics } from '#runtime/node/metrics';
-import { nodeNetwork } from '#runtime/node/network';
 import { nodeRandom } from '#runtime/node/random';
 import type { Runtime } from '#runtime/runtime';
+import { openSecurity } from './security.ts';
 import { advertisedAddress, type KafkaListener } from './settings/kafka-listeners.ts';
 import type { Plan } from './settings/plan.ts';
 import { isWildcard } from './settings/values.ts';
@@ -60,7 +60,6 @@ function brokerSettings(plan: Plan, bound: RunningBroker['listeners'], tuning?: 
     flushIntervalMs: plan.flushInterval,
     durability: plan.durability,
     onLoss: plan.acceptLoss ? 'accept' : 'refuse',
-    auth: plan.auth ? { adminUser: plan.adminUser, adminPassword: plan.adminPassword } : undefined,
     access: plan.auth
       ? { administrators: [plan.adminUser, ...(plan.administrators ?? [])].map((name) => `User:${name}`) }
       : undefined,
@@ -108,11 +107,12 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     starting.abort(error);
     running?.abort().catch((cause: unknown) => log.error({ err: cause }, 'aborting the broker failed'));
   };
+  const security = await openSecurity(plan, log);
   const runtime: Runtime = {
     clock: nodeClock,
     random: nodeRandom,
     disk: nodeDisk,
-    network: nodeNetwork,
+    network: security.peerNetwork,
     buffers: new BufferPool(),
     log,
     metrics,
@@ -120,23 +120,29 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
   };
 
   /** What has been opened, to be closed in reverse. */
-  const closers: (() => Promise<unknown>)[] = [];
+  const closers: (() => unknown)[] = [() => security.close()];
   const closeAll = async (): Promise<void> => {
     phase = 'stopping';
     for (const close of closers.splice(0).reverse()) await close();
   };
 
   try {
-    const kafka = await serveKafka(runtime, plan.kafka);
+    const { limits } = security;
+    const kafka = await serveKafka(runtime, plan.kafka, {
+      security: security.kafka(),
+      limits: { connections: limits.total, connectionsPerAddress: limits.perAddress },
+    });
     closers.push(() => kafka.stop());
     const kafkaListeners: KafkaListener[] = [];
     for (const each of plan.kafkaListeners ?? []) {
-      kafkaListeners.push({ ...each, address: await kafka.listen(each.name, each.address) });
+      kafkaListeners.push({ ...each, address: await kafka.listen(each.name, each.address, security.kafka(each)) });
     }
-    const grpc = await serveGrpc(runtime, plan.grpc);
+    const grpc = await serveGrpc(runtime, plan.grpc, { limits, tls: security.tls('grpc') });
     closers.push(() => grpc.abort());
     const http = await serveHttp({
       address: plan.http,
+      tls: security.tls('http'),
+      connectionsPerAddress: limits.perAddress,
       vitals: { phase: () => phase, scrape },
       hostNames: [plan.http.host, ...(plan.advertiseHost ? [plan.advertiseHost] : []), ...(plan.httpHosts ?? [])],
       log,
@@ -160,7 +166,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
       http: http.address,
       ...(drivers && { peer: drivers.address }),
     };
-    const settings = brokerSettings(plan, listeners, tuning);
+    const settings = { ...brokerSettings(plan, listeners, tuning), auth: security.auth };
     const broker = await createBroker({
       runtime,
       store,

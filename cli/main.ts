@@ -11,6 +11,7 @@ import { addRecordCommands } from './records/command.ts';
 import { addServeCommand } from './serve.ts';
 import { refusal } from './settings/values.ts';
 import { addTopicCommand } from './topic.ts';
+import { addUserCommand } from './user.ts';
 import { VERSION } from './version.ts';
 
 process.on('uncaughtException', exitWith);
@@ -29,6 +30,7 @@ addTopicCommand(program);
 addQueueCommand(program);
 addGroupCommand(program);
 addAclCommand(program);
+addUserCommand(program);
 addRecordCommands(program);
 addMetadataCommand(program);
 addDrillCommand(program);

@@ -12,6 +12,7 @@ import { Reader, type ReadOptions } from './reader.ts';
 import type { NewRecord } from './records.ts';
 import { Topics } from './topics.ts';
 import { Transactions, type TransactOptions } from './transactions.ts';
+import { Users } from './users.ts';
 import { type Handler, Worker, type WorkerOptions } from './worker.ts';
 
 export interface ClientOptions extends LinkOptions {
@@ -28,6 +29,7 @@ export class Client {
   readonly queues: Queues;
   readonly groups: Groups;
   readonly access: Access;
+  readonly users: Users;
   private readonly link: Link;
   private readonly transactions: Transactions;
   private readonly sharedProducers = new Map<string, Producer>();
@@ -46,6 +48,7 @@ export class Client {
     this.queues = new Queues(this.link);
     this.access = new Access(this.link);
     this.groups = new Groups(this.link);
+    this.users = new Users(this.link);
   }
 
   /** Sends through a producer with the default options, which all calls for this topic share. */

@@ -1,5 +1,6 @@
 /** The package's main entry. It loads nothing of the broker; `weir/broker` has `startBroker()`. */
 export type { Access, Acl, NewAcl, ReplayLimit, ReplayTarget } from './access.ts';
+export type { SecurityOptions, TlsOptions } from '#proto/credentials';
 export { type ErrorKind, WeirError } from '#runtime/errors';
 export type { PartitionOffset, Position } from './arguments.ts';
 export { type Client, type ClientOptions, connect } from './client.ts';
@@ -13,4 +14,5 @@ export type { Reader, ReadOptions } from './reader.ts';
 export type { Bytes, Header, NewRecord, StoredRecord } from './records.ts';
 export type { Configs, Erasure, Topic, TopicConfig, TopicDescription, Topics } from './topics.ts';
 export type { TransactOptions } from './transactions.ts';
+export type { User, Users } from './users.ts';
 export type { Handler, Worker, WorkerOptions } from './worker.ts';

@@ -2,6 +2,7 @@
 import type { DescMessage, DescMethodUnary, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { status } from '@grpc/grpc-js';
 import { Connection, type ConnectionOptions, RpcError } from '#proto/connection';
+import { faultOf } from '#proto/credentials';
 import { sleep } from '#runtime/clock';
 import { type ErrorKind, isTransient, kindOf, WeirError } from '#runtime/errors';
 import { nodeClock } from '#runtime/node/clock';
@@ -21,6 +22,8 @@ const LONGEST_PAUSE_MS = 1000;
 const KEEPALIVE = { 'grpc.keepalive_time_ms': 10_000, 'grpc.keepalive_timeout_ms': 10_000 };
 /** How grpc-js words the failure of a call that never left this process. */
 const NEVER_SENT = /^(No connection established|Name resolution failed)/;
+/** And that of a call whose token function failed. */
+const NO_TOKEN = /^Getting metadata from plugin failed with error: /;
 /** What grpc-js makes of a connection or a stream that breaks. */
 const BROKEN = [status.UNAVAILABLE, status.CANCELLED, status.INTERNAL];
 
@@ -64,6 +67,8 @@ export class Link {
   constructor(servers: string | readonly string[], { timeoutMs, failFast = false, ...rest }: LinkOptions) {
     this.timeoutMs = checkWhole('timeoutMs', timeoutMs, 1, 2 ** 31 - 1) ?? DEFAULT_TIMEOUT_MS;
     this.failFast = failFast;
+    const fault = faultOf(rest);
+    if (fault) throw badArgument(fault);
     const options = { ...rest, channelOptions: { ...KEEPALIVE, ...rest.channelOptions } };
     this.addresses = new Map(addressesOf(servers).map((address) => [new Connection(address, options), address]));
     [this.current] = this.addresses.keys();
@@ -161,6 +166,9 @@ export class Link {
       const detail = /Last error: (?:Error: )?(.*?)\.?(?: Resolution note.*)?$/s.exec(cause.message)?.[1];
       const message = `cannot reach a broker's gRPC listener at ${address} (${detail ?? cause.message})`;
       return error('retriable', 'BROKER_NOT_AVAILABLE', message);
+    }
+    if (NO_TOKEN.test(cause.message)) {
+      return error('retriable', 'NO_TOKEN', cause.message.replace(NO_TOKEN, 'cannot get a token: '));
     }
     if (cause.status === status.DEADLINE_EXCEEDED) {
       return error('unknown-outcome', 'REQUEST_TIMED_OUT', `${address} did not answer in time`);

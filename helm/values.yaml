@@ -54,6 +54,30 @@ clusterSecret:
   # render the chart without reading the cluster (helm template, Argo CD) would generate a new one each time: give them one.
   existingSecret: ''
 
+# Set adminSecret, or else allowAnonymous.
+auth:
+  # A Secret with the key password, for the first administrator. It turns authentication and ACLs on.
+  adminSecret: ''
+  adminUser: admin
+  # More users that no ACL binds.
+  administrators: []
+  # Lets in anyone who can reach the brokers.
+  allowAnonymous: false
+  # Bearer tokens. Give all of the first three, or none.
+  oauth:
+    jwksUrl: ''
+    issuer: ''
+    audience: ''
+    userClaim: sub
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it. It turns TLS on for every listener, and brokers
+  # take up its changes without a restart. The certificate serves as a server's and as a client's, and must name
+  # FULLNAME.NAMESPACE.svc.cluster.local, *.FULLNAME-brokers.NAMESPACE.svc.cluster.local and any external hosts.
+  existingSecret: ''
+  # optional, or required: clients must show a certificate that ca.crt vouches for.
+  clientAuth: optional
+
 zones:
   # Reads the zone from the node's label, which needs a ClusterRole that may get nodes.
   discover: true

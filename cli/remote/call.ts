@@ -2,7 +2,9 @@
 import type { DescMessage, DescMethodUnary, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { status } from '@grpc/grpc-js';
 import { Connection, RpcError } from '#proto/connection';
+import { faultOf } from '#proto/credentials';
 import { refusal } from '../settings/values.ts';
+import { securityOf } from './credentials.ts';
 import type { RemoteOptions } from './options.ts';
 
 /** Longer than a broker waits for its metadata, so that its own account of a failure comes first. */
@@ -30,8 +32,12 @@ function explain(error: RpcError, server: string): string {
 }
 
 /** Runs `work` on a connection to `--server`. A failed call becomes one line that says what to do. */
-export async function withBroker<T>({ server }: RemoteOptions, work: (remote: Remote) => Promise<T>): Promise<T> {
-  const connection = new Connection(server);
+export async function withBroker<T>(options: RemoteOptions, work: (remote: Remote) => Promise<T>): Promise<T> {
+  const { server } = options;
+  const security = securityOf(options);
+  const fault = faultOf(security);
+  if (fault) throw refusal(fault);
+  const connection = new Connection(server, security);
   const call: Remote['call'] = (method, request) => connection.unary(method, request, { timeoutMs: CALL_TIMEOUT_MS });
   try {
     return await work({ connection, call });

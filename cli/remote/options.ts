@@ -4,8 +4,9 @@ import { formatAddress } from '#runtime/network';
 import { parsedBy } from '../arguments.ts';
 import { SETTINGS } from '../settings/table.ts';
 import { durationBetween, parseListener } from '../settings/values.ts';
+import { addCredentialOptions, type CredentialOptions } from './credentials.ts';
 
-export interface RemoteOptions {
+export interface RemoteOptions extends CredentialOptions {
   /** `host:port` of any broker's gRPC listener. */
   server: string;
   json?: boolean;
@@ -19,7 +20,7 @@ export interface WaitOptions {
 
 const parseServer = parsedBy((text) => formatAddress(parseListener(text, SETTINGS.grpc.default)));
 
-/** Adds a subcommand, such as `move <topic>`, with `--server`, `--json`, and examples in its help. */
+/** Adds a subcommand, such as `move <topic>`, with `--server`, `--json`, credentials, and examples in its help. */
 export function remoteCommand(
   parent: Command,
   usage: string,
@@ -30,12 +31,13 @@ export function remoteCommand(
     .env('WEIR_SERVER')
     .default(SETTINGS.grpc.default, SETTINGS.grpc.default)
     .argParser(parseServer);
-  return parent
+  const command = parent
     .command(usage)
     .description(help.description)
     .addOption(server)
     .option('--json', 'print JSON')
     .addHelpText('after', ['', 'Examples:', ...help.examples.map((example) => `  ${example}`)].join('\n'));
+  return addCredentialOptions(command);
 }
 
 /** For a command that starts something and then watches it. */

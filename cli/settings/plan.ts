@@ -2,6 +2,7 @@ import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join, sep } from 'node:path';
 import { messageOf } from '#runtime/errors';
 import { formatAddress } from '#runtime/network';
+import { checkSecurity } from './security.ts';
 import { keyOf, type SettingName, type SettingValues } from './table.ts';
 import { isBucketUrl, isWildcard, refusal } from './values.ts';
 
@@ -32,6 +33,13 @@ const NEEDS: [SettingName, SettingName][] = [
   ['etcdKey', 'etcdCert'],
   ['etcdUser', 'etcdPassword'],
   ['etcdPassword', 'etcdUser'],
+  ['tlsCert', 'tlsKey'],
+  ['tlsKey', 'tlsCert'],
+  ['tlsCa', 'tlsCert'],
+  ['oauthJwks', 'oauthIssuer'],
+  ['oauthJwks', 'oauthAudience'],
+  ['oauthIssuer', 'oauthJwks'],
+  ['oauthAudience', 'oauthJwks'],
 ];
 
 /** Follows symbolic links as far as the path exists. */
@@ -109,5 +117,6 @@ export function planBroker(values: SettingValues): Plan {
   const bucket = values.bucket ?? join(values.dataDir, 'bucket');
   checkStorage(values, bucket);
   checkAdvertised(values);
+  checkSecurity(values);
   return { ...values, bucket, cluster: planCluster(values) };
 }

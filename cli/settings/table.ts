@@ -1,6 +1,6 @@
 import { LOG_LEVELS } from '#runtime/node/log';
 import { parseKafkaListeners } from './kafka-listeners.ts';
-import { parsePassword, parseUserName } from './security-values.ts';
+import { parseKeysUrl, parseListenerNames, parsePassword, parseUserName } from './security-values.ts';
 import {
   durationBetween,
   integerBetween,
@@ -28,6 +28,7 @@ export interface Setting<T = unknown> {
   kind?: 'secret' | 'list';
 }
 
+const connections = integerBetween('1', '1000000');
 const duration = durationBetween('1ms', '365d');
 
 function listener(help: string, port: number): Setting<ReturnType<typeof parseListener>> & { default: string } {
@@ -67,7 +68,7 @@ export const SETTINGS = {
   kafka: listener('listener for Kafka clients', 9092),
   kafkaListeners: {
     argument: 'listeners',
-    help: 'further ones, comma-separated, each NAME=HOST:PORT[?advertise=HOST[:PORT]]',
+    help: 'further ones, comma-separated, each NAME=HOST:PORT[?advertise=HOST[:PORT]&tls=…&auth=off&sasl=…]',
     parse: parseKafkaListeners,
     kind: 'list',
   },
@@ -85,6 +86,28 @@ export const SETTINGS = {
     help: "the host that clients and peers are told (default: the listener's)",
     parse: parseAdvertisedHost,
   },
+  maxConnections: { argument: 'count', help: 'for Kafka, and again for gRPC', default: '10000', parse: connections },
+  maxConnectionsPerAddress: {
+    argument: 'count',
+    help: 'for each protocol (default: no limit of its own)',
+    parse: connections,
+  },
+  tlsCert: { argument: 'file', help: 'PEM certificate chain; turns TLS on for every listener', parse: parsePath },
+  tlsKey: { argument: 'file', help: 'PEM key of that certificate', parse: parsePath },
+  tlsCa: { argument: 'file', help: 'PEM authorities that vouch for clients and peers', parse: parsePath },
+  tlsClientAuth: {
+    argument: 'optional|required',
+    help: 'whether clients must show a certificate',
+    default: 'optional',
+    parse: oneOf(['optional', 'required']),
+  },
+  plaintext: {
+    argument: 'listeners',
+    help: 'which of kafka, grpc, http and peer go without TLS',
+    parse: parseListenerNames,
+    kind: 'list',
+  },
+  allowAnonymous: { help: 'listen beyond loopback without authentication', default: 'false', parse: parseSwitch },
   auth: { help: 'make clients log in', default: 'false', parse: parseSwitch },
   adminUser: { argument: 'name', help: 'the first administrator', default: 'admin', parse: parseUserName },
   adminPassword: { argument: 'password', help: 'applied whenever it is new', parse: parsePassword, kind: 'secret' },
@@ -94,6 +117,10 @@ export const SETTINGS = {
     parse: (text) => text.split(',').map((name) => parseUserName(name.trim())),
     kind: 'list',
   },
+  oauthJwks: { argument: 'url', help: "the keys of the tokens' issuer; turns bearer tokens on", parse: parseKeysUrl },
+  oauthIssuer: { argument: 'name', help: "what a token's iss must be", parse: parseText },
+  oauthAudience: { argument: 'name', help: "what a token's aud must include", parse: parseText },
+  oauthUserClaim: { argument: 'claim', help: 'names the user', default: 'sub', parse: parseText },
   nodeId: { argument: 'id', help: 'unique in the cluster', default: '1', parse: integerBetween('0', '2147483647') },
   zone: { argument: 'name', help: 'failure zone, which Kafka calls the rack', parse: parseText },
   etcd: { argument: 'urls', help: 'comma-separated; turns the cluster on', parse: parseHttpUrls, kind: 'list' },

@@ -1,6 +1,5 @@
 import { MiB } from '#runtime/sizes';
 
-export const MAX_CONNECTIONS = 10_000;
 export const MAX_CALLS_PER_CONNECTION = 1024;
 export const MAX_CALLS = 50_000;
 export const MAX_REQUEST_BYTES = 16 * MiB;

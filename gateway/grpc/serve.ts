@@ -1,9 +1,11 @@
 import { type Socket, createServer } from 'node:net';
 import type { Broker } from '#broker/create-broker';
 import type { Address } from '#runtime/network';
+import { type ConnectionLimits, limitConnections } from '#runtime/node/connection-limit';
 import { listenOn } from '#runtime/node/listen';
+import type { ListenerTls } from '#runtime/node/tls';
 import type { Runtime } from '#runtime/runtime';
-import { CLOSE_MS, MAX_CONNECTIONS } from './limits.ts';
+import { CLOSE_MS } from './limits.ts';
 import type { GrpcServer } from './server.ts';
 
 export interface GrpcGateway {
@@ -20,7 +22,11 @@ export interface GrpcGateway {
 }
 
 /** Binds the gRPC listener. grpc-js takes a third as long to load as the broker to start, so that waits for a client. */
-export async function serveGrpc(runtime: Runtime, address: Address): Promise<GrpcGateway> {
+export async function serveGrpc(
+  runtime: Runtime,
+  address: Address,
+  { limits, tls }: { limits: ConnectionLimits; tls?: ListenerTls },
+): Promise<GrpcGateway> {
   const sockets = new Set<Socket>();
   const waiting: Socket[] = [];
   let broker: Broker | undefined;
@@ -62,13 +68,17 @@ export async function serveGrpc(runtime: Runtime, address: Address): Promise<Grp
     metrics.gauge({ name: 'weir_grpc_connections', help: 'Open gRPC connections.' }, () => sockets.size);
   }
 
-  const listener = createServer({ noDelay: true }, (socket) => {
+  function accept(socket: Socket): void {
     sockets.add(socket);
     socket.on('error', () => {}).once('close', () => sockets.delete(socket));
     waiting.push(socket);
     admit();
-  });
-  listener.maxConnections = MAX_CONNECTIONS;
+  }
+
+  const listener =
+    tls?.keys.createServer(tls.clientAuth, accept, { ALPNProtocols: ['h2'] }) ??
+    createServer({ noDelay: true }, accept);
+  limitConnections(listener, limits);
   return {
     address: await listenOn(listener, address),
     attach(served) {

@@ -4,7 +4,10 @@ import type { Broker } from '#broker/create-broker';
 import { retriable } from '#runtime/errors';
 import type { Logger } from '#runtime/log';
 import type { Address, Listener } from '#runtime/network';
+import { limitConnections } from '#runtime/node/connection-limit';
 import { listenOn } from '#runtime/node/listen';
+import { certificateOf } from '#runtime/node/remote';
+import type { ListenerTls } from '#runtime/node/tls';
 import { KiB } from '#runtime/sizes';
 import { BodyReader } from './body.ts';
 import { HttpError, failureOf } from './errors.ts';
@@ -38,6 +41,8 @@ export interface HttpOptions {
   /** The public DNS names by which browsers reach this listener. */
   hostNames?: readonly string[];
   sections?: Section[];
+  tls?: ListenerTls;
+  connectionsPerAddress?: number;
 }
 
 export interface HttpGateway extends Listener {
@@ -94,6 +99,9 @@ class Dispatcher {
     const { headers, url = '' } = request;
     checkSite(headers, section, this.options.hostNames ?? []);
     if (!this.broker) throw new HttpError(503, 'the broker is starting');
+    if (this.options.tls?.clientAuth === 'required' && !certificateOf(request.socket)) {
+      throw new HttpError(401, 'this broker needs a client certificate');
+    }
     const principal = await principalOf(request, this.broker);
     if (!this.loaded.has(section)) this.loaded.set(section, section.routes(this.broker));
     const others: string[] = [];
@@ -113,8 +121,12 @@ class Dispatcher {
 /** Serves the vitals and the sections. Closing the listener also closes its connections. */
 export async function serveHttp(options: HttpOptions): Promise<HttpGateway> {
   const dispatcher = new Dispatcher(options);
-  const server = createServer(REQUEST_LIMITS, (request, response) => void dispatcher.answer(request, response));
-  server.maxConnections = MAX_CONNECTIONS;
+  const server = options.tls?.keys.createHttpsServer(REQUEST_LIMITS) ?? createServer(REQUEST_LIMITS);
+  server.on(
+    'request',
+    (request: IncomingMessage, response: ServerResponse) => void dispatcher.answer(request, response),
+  );
+  limitConnections(server, { total: MAX_CONNECTIONS, perAddress: options.connectionsPerAddress ?? MAX_CONNECTIONS });
   return {
     address: await listenOn(server, options.address),
     attach: (broker) => void (dispatcher.broker = broker),

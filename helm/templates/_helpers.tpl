@@ -68,6 +68,11 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end -}}
 
+{{/* Of the HTTP listener. */}}
+{{- define "weir.scheme" -}}
+{{ ternary "http" "https" (empty .Values.tls.existingSecret) }}
+{{- end -}}
+
 {{- define "weir.domain" -}}
 {{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
 {{- end -}}

@@ -1,6 +1,7 @@
 {{- $name := include "weir.name" . -}}
 {{- $broker := list . "broker" -}}
 {{- $v := .Values -}}
+{{- $scheme := include "weir.scheme" . | upper -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -50,6 +51,9 @@ spec:
             - { name: WEIR_ADVERTISE_HOST, value: '$(POD_NAME).{{ $name }}-brokers.{{ include "weir.domain" . }}' }
             {{- $secret := $v.clusterSecret.existingSecret | default (printf "%s-cluster" $name) }}
             {{- include "weir.fromSecret" (list "WEIR_CLUSTER_SECRET" $secret "cluster-secret") | nindent 12 }}
+            {{- with $v.auth.adminSecret }}
+            {{- include "weir.fromSecret" (list "WEIR_ADMIN_PASSWORD" . "password") | nindent 12 }}
+            {{- end }}
             - { name: AWS_REGION, value: {{ $v.bucket.region | quote }} }
             {{- with ternary (printf "%s-minio" $name) $v.bucket.existingSecret $v.minio.enabled }}
             {{- include "weir.fromSecret" (list "AWS_ACCESS_KEY_ID" . "AWS_ACCESS_KEY_ID") | nindent 12 }}
@@ -78,15 +82,15 @@ spec:
             {{- with $v.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           # /healthz answers from the first moment, also while a WAL is being recovered.
           startupProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             periodSeconds: 1
             failureThreshold: 60
           livenessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
             periodSeconds: 2
             timeoutSeconds: 2
           volumeMounts:
@@ -98,6 +102,9 @@ spec:
             {{- end }}
             {{- if $v.etcd.external.tlsSecret }}
             - { name: etcd, mountPath: /etc/weir/etcd, readOnly: true }
+            {{- end }}
+            {{- if $v.tls.existingSecret }}
+            - { name: tls, mountPath: /etc/weir/tls, readOnly: true }
             {{- end }}
             {{- with $v.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
@@ -115,6 +122,9 @@ spec:
         {{- end }}
         {{- with $v.etcd.external.tlsSecret }}
         - { name: etcd, secret: { secretName: {{ quote . }} } }
+        {{- end }}
+        {{- with $v.tls.existingSecret }}
+        - { name: tls, secret: { secretName: {{ quote . }} } }
         {{- end }}
         {{- with $v.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
   {{- if eq $v.wal.volume "persistent" }}

@@ -17,3 +17,13 @@
 {{- if and $v.external.enabled (eq $v.external.type "LoadBalancer") (not (contains "{n}" $v.external.host)) -}}
 {{- fail "external.type=LoadBalancer needs external.host with {n} for the broker's number, such as weir-{n}.example.com" -}}
 {{- end -}}
+{{- if eq $v.auth.allowAnonymous (not (empty $v.auth.adminSecret)) -}}
+{{- fail "set either auth.adminSecret to a Secret with the key password, or auth.allowAnonymous=true on a network that you trust" -}}
+{{- end -}}
+{{- $oauth := $v.auth.oauth -}}
+{{- if and (or $oauth.jwksUrl $oauth.issuer $oauth.audience) (not (and $oauth.jwksUrl $oauth.issuer $oauth.audience $v.auth.adminSecret)) -}}
+{{- fail "auth.oauth needs jwksUrl, issuer and audience, and auth.adminSecret" -}}
+{{- end -}}
+{{- if and (eq $v.tls.clientAuth "required") (not $v.tls.existingSecret) -}}
+{{- fail "tls.clientAuth=required needs tls.existingSecret" -}}
+{{- end -}}

@@ -21,6 +21,21 @@
 {{- $s = merge $s (dict "etcd-cert" "/etc/weir/etcd/tls.crt" "etcd-key" "/etc/weir/etcd/tls.key") -}}
 {{- end -}}
 {{- end -}}
+{{- if .Values.auth.adminSecret -}}
+{{- $s = merge $s (dict "auth" true "admin-user" .Values.auth.adminUser) -}}
+{{- with .Values.auth.administrators }}{{ $_ := set $s "administrators" . }}{{ end -}}
+{{- else -}}
+{{- $_ := set $s "allow-anonymous" true -}}
+{{- end -}}
+{{- $oauth := .Values.auth.oauth -}}
+{{- if $oauth.jwksUrl -}}
+{{- $s = merge $s (dict "oauth-jwks" $oauth.jwksUrl "oauth-issuer" $oauth.issuer) -}}
+{{- $s = merge $s (dict "oauth-audience" $oauth.audience "oauth-user-claim" $oauth.userClaim) -}}
+{{- end -}}
+{{- if .Values.tls.existingSecret -}}
+{{- $s = merge $s (dict "tls-cert" "/etc/weir/tls/tls.crt" "tls-key" "/etc/weir/tls/tls.key") -}}
+{{- $s = merge $s (dict "tls-ca" "/etc/weir/tls/ca.crt" "tls-client-auth" .Values.tls.clientAuth) -}}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

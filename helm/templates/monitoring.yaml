@@ -12,7 +12,15 @@ spec:
   selector:
     matchLabels: {{- include "weir.selector" (list . "brokers") | nindent 6 }}
   endpoints:
-    - { port: http, path: /metrics, interval: {{ .Values.monitoring.interval | quote }} }
+    - port: http
+      path: /metrics
+      interval: {{ .Values.monitoring.interval | quote }}
+      {{- with .Values.tls.existingSecret }}
+      scheme: https
+      tlsConfig:
+        serverName: {{ $name }}.{{ include "weir.domain" $ }}
+        ca: { secret: { name: {{ quote . }}, key: ca.crt } }
+      {{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

@@ -7,7 +7,7 @@ import { remoteOf } from './remote.ts';
 
 /** `write` asks for a pause once this much is queued beyond what the kernel took. */
 const SEND_QUEUE_BYTES = MiB;
-const TCP_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
+export const TCP_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
 
 /**
  * Every socket reads into this, and lends it to its receiver. Node's `data` events stop at 64 KiB, so a large request
@@ -24,7 +24,7 @@ function adopt(accepted: TcpSocket, onread: OnReadOpts): TcpSocket {
   return new TcpSocket({ handle, onread } as SocketConstructorOpts);
 }
 
-class NodeSocket implements Socket {
+export class NodeSocket implements Socket {
   readonly tcp: TcpSocket;
   private readonly closed: Promise<Error | undefined>;
   private events: SocketEvents | undefined;
@@ -86,10 +86,41 @@ class NodeSocket implements Socket {
     this.tcp.destroy();
   }
 
+  /** For a socket that cannot read into the inbox. */
+  deliver(chunk: Buffer): void {
+    this.events?.data(chunk);
+  }
+
   private receive(sizeBytes: number): boolean {
     this.events?.data(inbox.subarray(0, sizeBytes));
     return true;
   }
+}
+
+/** Resolves at `event`. Rejects with a `retriable` error. */
+export function whenConnected(
+  socket: NodeSocket,
+  event: 'connect' | 'secureConnect',
+  signal: AbortSignal,
+): Promise<Socket> {
+  return new Promise((resolve, reject) => {
+    const { tcp } = socket;
+    const onAbort = (): void => fail(signal.reason);
+    const fail = (cause: unknown): void => {
+      signal.removeEventListener('abort', onAbort);
+      tcp.destroy();
+      const why = messageOf(cause) || (cause as NodeJS.ErrnoException).code;
+      reject(new WeirError('retriable', `cannot connect to ${formatAddress(socket.remote)}: ${why}`, { cause }));
+    };
+    tcp.on('error', fail);
+    tcp.once(event, () => {
+      signal.removeEventListener('abort', onAbort);
+      tcp.off('error', fail);
+      resolve(socket);
+    });
+    if (signal.aborted) onAbort();
+    else signal.addEventListener('abort', onAbort);
+  });
 }
 
 export const nodeNetwork: Network = {
@@ -104,24 +135,7 @@ export const nodeNetwork: Network = {
   },
 
   connect(address, signal) {
-    return new Promise((resolve, reject) => {
-      const socket = new NodeSocket(address, (onread) => connect({ ...address, ...TCP_OPTIONS, onread }));
-      const { tcp } = socket;
-      const onAbort = (): void => fail(signal.reason);
-      const fail = (cause: unknown): void => {
-        signal.removeEventListener('abort', onAbort);
-        tcp.destroy();
-        const why = messageOf(cause) || (cause as NodeJS.ErrnoException).code;
-        reject(new WeirError('retriable', `cannot connect to ${formatAddress(address)}: ${why}`, { cause }));
-      };
-      tcp.on('error', fail);
-      tcp.once('connect', () => {
-        signal.removeEventListener('abort', onAbort);
-        tcp.off('error', fail);
-        resolve(socket);
-      });
-      if (signal.aborted) onAbort();
-      else signal.addEventListener('abort', onAbort);
-    });
+    const socket = new NodeSocket(address, (onread) => connect({ ...address, ...TCP_OPTIONS, onread }));
+    return whenConnected(socket, 'connect', signal);
   },
 };

@@ -1,8 +1,12 @@
 /** The Dockerfile, the Compose file and the chart, as far as they can be run without a container engine or a kubelet. */
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import { dataFolder } from '#cli/programs/server';
+import { configFileSource } from '#cli/settings/config-file';
+import { checkSecurity } from '#cli/settings/security';
+import { resolveSettings } from '#cli/settings/sources';
 import { buildImages, Containers, imageSettings, ROOT } from '../support/containers.ts';
 import { runClient } from '../support/kafka-tools.ts';
 import { startKubernetes } from '../support/kubernetes.ts';
@@ -71,12 +75,14 @@ async function brokersAt(bootstrap: string) {
 }
 
 await describeWith(['helm', 'kube-apiserver', 'etcd', 'kcat'], 'the chart', () => {
-  const TRIAL = { 'minio.enabled': true, 'external.enabled': true };
+  const TRIAL = { 'minio.enabled': true, 'external.enabled': true, 'auth.allowAnonymous': true };
   const PRODUCTION = {
     'bucket.url': 's3://events/weir',
     'bucket.existingSecret': 'bucket',
     'clusterSecret.existingSecret': 'peers',
     'serviceAccount.annotations': { 'eks.amazonaws.com/role-arn': 'arn:aws:iam::111122223333:role/weir' },
+    auth: { adminSecret: 'admin', oauth: { jwksUrl: 'https://id.example.com/keys', issuer: 'id', audience: 'weir' } },
+    tls: { existingSecret: 'weir-tls', clientAuth: 'required' },
     'wal.volume': 'emptyDir',
     'zones.discover': false,
     'autoscaling.enabled': true,
@@ -117,6 +123,8 @@ await describeWith(['helm', 'kube-apiserver', 'etcd', 'kcat'], 'the chart', () =
 
   test.each([
     [{}, 'set bucket.url'],
+    [{ 'minio.enabled': true }, 'set either auth.adminSecret'],
+    [{ ...TRIAL, 'auth.oauth.issuer': 'id' }, 'auth.oauth needs'],
     [{ ...TRIAL, replica: 3 }, 'replica'],
     [{ ...TRIAL, 'autoscaling.minReplicas': 2 }, 'minReplicas'],
     [{ ...TRIAL, 'wal.size': '4Gi' }, 'wal.volumeSize must be at least'],
@@ -141,6 +149,14 @@ await describeWith(['helm', 'kube-apiserver', 'etcd', 'kcat'], 'the chart', () =
     }
     const { sets } = await install('production', PRODUCTION);
     expect(Object.keys(sets)).toEqual(['weir']);
+    const [{ readinessProbe, env }] = sets.weir.template.spec.containers;
+    expect(readinessProbe.httpGet.scheme).toBe('HTTPS');
+    expect(env.find(({ name }) => name === 'WEIR_ADMIN_PASSWORD').valueFrom.secretKeyRef.name).toBe('admin');
+    const file = join(await scratchFolder(), 'weir.yaml');
+    await writeFile(file, (await api('/api/v1/namespaces/production/configmaps/weir')).data['weir.yaml']);
+    const settings = resolveSettings([await configFileSource(file)]);
+    checkSecurity(settings);
+    expect(settings).toMatchObject({ auth: true, allowAnonymous: false, tlsClientAuth: 'required', oauthIssuer: 'id' });
     const { items: services } = await api('/api/v1/namespaces/production/services');
     const outside = services.filter(({ spec }) => spec.type === 'LoadBalancer');
     expect(outside.map(({ metadata }) => metadata.annotations.name).sort()).toEqual(

@@ -183,6 +183,8 @@ describe('settings that cannot work together', () => {
   mkdirSync(dataDir);
   symlinkSync(dataDir, join(folder, 'link'));
   writeFileSync(join(folder, 'file'), '');
+  const tls = { tlsCert: 'cert.pem', tlsKey: 'key.pem' };
+  const mutual = { ...tls, tlsCa: 'ca.pem', tlsClientAuth: 'required' };
   const cluster = { dataDir, etcd: 'https://etcd:2379', clusterSecret: 's', bucket: `${dataDir}-bucket` };
 
   test.each([
@@ -196,13 +198,28 @@ describe('settings that cannot work together', () => {
     ['--s3-endpoint needs --bucket s3://', { s3Endpoint: 'http://127.0.0.1:9000' }],
     ['add --advertise-host', { kafka: '[::]:9092' }],
     ['--peer 0.0.0.0:9096', { ...cluster, peer: ':9096' }],
+    ['--kafka 10.0.0.5:9092 lets in anyone', { kafka: '10.0.0.5:9092' }],
+    ['--grpc 0.0.0.0:9095 lets in anyone', { grpc: ':9095', ...tls }],
+    ['--http weir.internal:9090 lets in anyone', { http: 'weir.internal:9090' }],
+    ['--http 0.0.0.0:9090 lets in anyone', { http: ':9090', ...mutual, plaintext: 'http' }],
+    ['drop its auth=off', { auth: true, kafkaListeners: 'lan=10.0.0.5:9093?auth=off' }],
+    ['--admin-password needs --auth', { adminPassword: 'secret' }],
+    ['--oauth-jwks needs --oauth-issuer', { auth: true, oauthJwks: 'https://id.example.com/keys' }],
+    ['expected an https URL', { auth: true, oauthJwks: 'http://id.example.com/keys' }],
+    ['--tls-client-auth required needs --tls-ca', { ...tls, tlsClientAuth: 'required' }],
+    ['add --tls-ca, or --plaintext peer', { ...cluster, ...tls }],
+    ['the listener lan need --tls-ca', { ...tls, kafkaListeners: 'lan=9093?tls=mutual' }],
+    ['the listener lan need --tls-cert', { kafkaListeners: 'lan=9093?tls=on' }],
+    ['the listener lan need --auth', { kafkaListeners: 'lan=9093?sasl=PLAIN' }],
     ['is a file', { dataDir: join(folder, 'file/below') }],
   ])('%s', (message, flags) => {
     expect(() => planBroker(fromFlags(flags))).toThrow(message);
   });
 
-  test('do not include a bucket beside the data folder, or probes on every interface', () => {
-    expect(planBroker(fromFlags({ ...cluster, http: ':9090' })).cluster.etcd.urls).toEqual(['https://etcd:2379']);
+  test.each([{ auth: true }, { allowAnonymous: true }, mutual])('do not include every interface with %j', (guard) => {
+    expect(planBroker(fromFlags({ ...cluster, http: ':9090', ...guard })).cluster.etcd.urls).toEqual([
+      'https://etcd:2379',
+    ]);
   });
 });
 
