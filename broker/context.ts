@@ -3,6 +3,7 @@ import type { Metadata } from '#metadata/types';
 import type { BatchInspector } from '#protocol/batch-inspector';
 import type { Sifter } from '#protocol/sifter';
 import type { Runtime } from '#runtime/runtime';
+import type { Meters } from './auth/meters.ts';
 import type { Calls, Directory } from './cluster/types.ts';
 import type { Tuning } from './settings.ts';
 import type { Shards } from './streams/types.ts';
@@ -15,6 +16,7 @@ export interface BrokerContext {
   readonly shards: Shards;
   readonly directory: Directory;
   readonly calls: Calls;
+  readonly meters: Meters;
   readonly inspector: BatchInspector;
   readonly sifter: Sifter;
   readonly bucketWork: BucketWork;

@@ -9,6 +9,8 @@ import { Access } from './access/access.ts';
 import { enforce } from './access/enforce.ts';
 import { Authentication } from './auth/authentication.ts';
 import { HashQueue } from './auth/login-limits.ts';
+import { Meters } from './auth/meters.ts';
+import { Quotas } from './auth/quotas.ts';
 import { Users } from './auth/users.ts';
 import { ClusterAdmin } from './cluster/admin.ts';
 import { startIncarnation } from './cluster/incarnation.ts';
@@ -49,6 +51,8 @@ export interface Broker {
   readonly access: Access;
   readonly authentication: Authentication;
   readonly users: Users;
+  readonly quotas: Quotas;
+  readonly meters: Meters;
   readonly topics: Topics;
   readonly erasures: Erasures;
   readonly groups: Groups;
@@ -127,6 +131,7 @@ async function start(
     bucketWork: incarnation.engine.upkeep,
     directory,
     calls: membership.calls,
+    meters: new Meters(runtime, metadata),
     defaultDurability: settings.durability,
     tuning,
   };
@@ -153,6 +158,8 @@ async function start(
   const features = {
     authentication: new Authentication(context, { access, hashes }, settings.auth),
     users,
+    quotas: new Quotas(context, access),
+    meters: context.meters,
     access,
     topics,
     erasures,

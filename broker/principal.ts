@@ -4,6 +4,8 @@ export interface Principal {
   readonly name: string;
   /** The address that the request came from. */
   readonly host: string;
+  /** What a gRPC client calls itself, for quotas. It proves nothing. */
+  readonly clientId?: string;
   /** Marks a broker's own work, which no rule binds. Only `asBroker` sets it, so no name can claim it. */
   readonly isBroker?: true;
 }

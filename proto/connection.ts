@@ -20,7 +20,7 @@ import {
   type ServiceError,
   status,
 } from '@grpc/grpc-js';
-import { callCredentialsOf, channelCredentialsOf, headersOf, type SecurityOptions } from './credentials.ts';
+import { callCredentialsOf, channelOf, headersOf, type SecurityOptions } from './credentials.ts';
 import { ERROR_KIND_TRAILER, ERROR_NAME_TRAILER, decoderOf, encoderOf, pathOf } from './wire.ts';
 
 export interface ConnectionOptions extends SecurityOptions {
@@ -118,7 +118,9 @@ export class Connection {
   constructor(address: string, options: ConnectionOptions = {}) {
     this.#headers = headersOf(options);
     this.callCredentials = callCredentialsOf(options);
-    this.client = new Client(address, options.credentials ?? channelCredentialsOf(options), {
+    const [credentials, tlsOptions] = options.credentials ? [options.credentials] : channelOf(address, options);
+    this.client = new Client(address, credentials, {
+      ...tlsOptions,
       // A reply exceeds gRPC's default of 4 MiB only to carry one larger record.
       'grpc.max_receive_message_length': -1,
       'grpc.initial_reconnect_backoff_ms': 100,

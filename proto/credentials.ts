@@ -1,5 +1,14 @@
 /** How a client says who it is, and how it knows the broker. */
-import { type CallCredentials, type ChannelCredentials, credentials, Metadata } from '@grpc/grpc-js';
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
+import {
+  type CallCredentials,
+  type ChannelCredentials,
+  type ChannelOptions,
+  credentials,
+  Metadata,
+  type VerifyOptions,
+} from '@grpc/grpc-js';
 import { CLIENT_ID_HEADER } from './wire.ts';
 
 /** PEM contents. */
@@ -36,11 +45,17 @@ function isToken(text: string): boolean {
   return /^[!-~]+$/.test(text);
 }
 
-export function channelCredentialsOf({ tls }: SecurityOptions): ChannelCredentials {
-  if (!tls) return credentials.createInsecure();
-  const { ca, key, cert } = tls === true ? ({} as TlsOptions) : tls;
+/** The credentials of a channel to `address`, and the options that they need. */
+export function channelOf(address: string, { tls }: SecurityOptions): [ChannelCredentials, ChannelOptions] {
+  if (!tls) return [credentials.createInsecure(), {}];
+  const { ca, key, cert }: TlsOptions = tls === true ? {} : tls;
   const [caBytes, keyBytes, certBytes] = [ca, key, cert].map((pem) => (pem ? Buffer.from(pem) : null));
-  return credentials.createSsl(caBytes, keyBytes, certBytes);
+  const host = address.replace(/^\[|\]?:\d+$/g, '');
+  if (!isIP(host)) return [credentials.createSsl(caBytes, keyBytes, certBytes), {}];
+  // grpc-js would send the address as the server's name, which TLS forbids and Node warns of. It is still what is checked.
+  const verifying: VerifyOptions = { checkServerIdentity: (_, shown) => checkServerIdentity(host, shown) };
+  const options = { 'grpc.ssl_target_name_override': 'unnamed.invalid', 'grpc.default_authority': address };
+  return [credentials.createSsl(caBytes, keyBytes, certBytes, verifying), options];
 }
 
 /** What every call carries. */

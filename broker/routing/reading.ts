@@ -40,11 +40,21 @@ export class Reading {
     topics: Topics,
     private readonly partitions: Partitions,
   ) {
-    this.fetchThere = forwarding.serve('fetch', async (principal, { reads, visibility, maxWaitMs }, signal) => {
-      const isolation = visibility === 'committed' ? 'committed-data' : 'uncommitted';
-      const limits = { minBytes: 1, maxBytes: READ_AHEAD_BYTES, maxWaitMs };
-      return (await topics.fetch(principal, { reads, isolation, signal, ...limits })).map((outcome) => pack(outcome));
-    });
+    const fetchThere: FetchThere = forwarding.serve(
+      'fetch',
+      async (principal, { reads, visibility, maxWaitMs }, signal) => {
+        const isolation = visibility === 'committed' ? 'committed-data' : 'uncommitted';
+        const limits = { minBytes: 1, maxBytes: READ_AHEAD_BYTES, maxWaitMs };
+        return (await topics.fetch(principal, { reads, isolation, signal, ...limits })).map((outcome) => pack(outcome));
+      },
+    );
+    this.fetchThere = async (principal, ...rest) => {
+      const outcomes = await fetchThere(principal, ...rest);
+      for (const each of outcomes) {
+        if ('value' in each && each.value.isCold) context.meters.charge(principal, 'cold', each.value.batches.length);
+      }
+      return outcomes;
+    };
   }
 
   newReader(options: ReaderOptions): TopicReader {

@@ -60,6 +60,8 @@ export interface Fetched {
   endOffset: number;
   /** The end of what is decided. An `uncommitted` fetch gets -1 if it would take opening the partition to know. */
   stableOffset: number;
+  /** Whether the batches came from the bucket, or from the cache of its blocks. */
+  isCold?: boolean;
   /** For `committed`, if there are any. */
   aborted?: AbortedRange[];
   /** For `committed-data`: where to read on. It may advance although no batch is returned. */
@@ -248,10 +250,12 @@ export class Fetching {
     const { clock } = this.context.runtime;
     await withDeadline(clock, hasHot ? COLD_WAIT_BESIDE_HOT_MS : COLD_WAIT_MS, reads, tooSlow).catch(asRefusal);
     for (const { index, forgottenBelow } of cold) {
-      const { committed, offset } = positions[index] as Position;
+      const { committed, offset, shard } = positions[index] as Position;
+      const isCold = offset < shard.log.committedOffset;
       if (committed?.hasForgottenSince(forgottenBelow, offset)) continue;
       const result = results.get(index) ?? (hasHot ? NO_BYTES : tooSlow());
-      outcomes[index] = result instanceof WeirError ? result : { ...(outcomes[index] as Fetched), batches: result };
+      outcomes[index] =
+        result instanceof WeirError ? result : { ...(outcomes[index] as Fetched), batches: result, isCold };
     }
   }
 

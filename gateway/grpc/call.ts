@@ -5,6 +5,7 @@
 import { setMaxListeners } from 'node:events';
 import { type Metadata, type ServerInterceptingCallInterface, status } from '@grpc/grpc-js';
 import type { Identity } from '#broker/auth/identity';
+import { READING, type Traffic, WRITING } from '#broker/auth/meters';
 import type { Broker } from '#broker/create-broker';
 import type { Principal } from '#broker/principal';
 import type { Encoder } from '#proto/codec/encoder';
@@ -13,6 +14,7 @@ import type { Runtime } from '#runtime/runtime';
 import { type Deferred, deferred } from '#runtime/waiting';
 import type { Caller } from './caller.ts';
 import { report, statusOf } from './errors.ts';
+import { clientIdOf, READERS, WRITERS } from './metering.ts';
 import type { CallContext, Method, Transport } from './method.ts';
 
 const ENDED = retriable('REQUEST_TIMED_OUT', 'the call has ended');
@@ -43,6 +45,7 @@ export class Call implements CallContext, Transport {
   private readonly ending = new LazySignal();
   private readonly windingUp = new LazySignal();
   private reading: Deferred<Buffer | undefined> | undefined;
+  private metered: 'requests' | 'responses' | undefined;
   private hasReadAll = false;
   private readRefusal: WeirError | undefined;
   private readonly writes = new Set<() => void>();
@@ -82,7 +85,11 @@ export class Call implements CallContext, Transport {
     try {
       const identity = caller.identify(this.broker.authentication, headers.get('authorization')[0]?.toString());
       this.identity = identity instanceof Promise ? await identity : identity;
-      this.principal = this.identity.principal;
+      const clientId = clientIdOf(headers);
+      this.principal = clientId ? { ...this.identity.principal, clientId } : this.identity.principal;
+      if (WRITERS.has(method.descriptor)) this.metered = 'requests';
+      if (READERS.has(method.descriptor)) this.metered = 'responses';
+      if (this.isMetered('responses')) await this.heldBack(READING);
       await method.run(this, this);
       this.raw.sendStatus({ code: status.OK, details: 'OK' });
     } catch (error) {
@@ -117,7 +124,33 @@ export class Call implements CallContext, Transport {
     for (const done of this.writes) done();
   }
 
-  async read(): Promise<Buffer | undefined> {
+  read(): Promise<Buffer | undefined> {
+    return this.isMetered('requests') ? this.readMetered() : this.receive();
+  }
+
+  write<Message>(encode: Encoder<Message>, message: Message): Promise<void> {
+    const bytes = encode(message, (sizeBytes) => this.runtime.buffers.take(sizeBytes));
+    if (!this.isMetered('responses')) return this.send(bytes);
+    this.broker.meters.charge(this.principal, 'fetch', bytes.length);
+    return this.send(bytes).then(() => this.heldBack(READING));
+  }
+
+  private isMetered(side: Call['metered']): boolean {
+    return this.metered === side && this.broker.meters.isOn;
+  }
+
+  private heldBack(traffics: readonly Traffic[]): Promise<void> | undefined {
+    return this.broker.meters.wait(this.principal, traffics, () => this.closing);
+  }
+
+  private async readMetered(): Promise<Buffer | undefined> {
+    await this.heldBack(WRITING);
+    const bytes = await this.receive();
+    if (bytes) this.broker.meters.charge(this.principal, 'produce', bytes.length);
+    return bytes;
+  }
+
+  private async receive(): Promise<Buffer | undefined> {
     if (this.ending.reason) throw this.ending.reason;
     if (this.readRefusal) throw this.readRefusal;
     if (this.hasReadAll) return undefined;
@@ -126,9 +159,8 @@ export class Call implements CallContext, Transport {
     return this.reading.promise;
   }
 
-  write<Message>(encode: Encoder<Message>, message: Message): Promise<void> {
+  private send(bytes: Buffer): Promise<void> {
     const { buffers } = this.runtime;
-    const bytes = encode(message, (sizeBytes) => buffers.take(sizeBytes));
     return new Promise((resolve) => {
       if (this.ending.reason) return resolve();
       const done = (): void => {

@@ -21,6 +21,7 @@ export interface RequestContext {
   /** The name of the listener that the client came by. Undefined for the main one. */
   readonly listener: string | undefined;
   readonly version: number;
+  readonly requestBytes: number;
   /** Empty if the client sent none. */
   readonly clientId: string;
   /**

@@ -51,6 +51,21 @@ async function groupWithOffset(version?) {
   return groupId;
 }
 
+async function quotaRound(version) {
+  const entity = [{ entityType: 'client-id', entityName: uniqueName() }];
+  const alter = async (op) =>
+    (await wire.call('AlterClientQuotas', { entries: [{ entity, ops: [op] }] }, version)).entries[0].error;
+  const components = [{ entityType: 'client-id', matchType: 0, match: entity[0].entityName }];
+  const described = async () => (await wire.call('DescribeClientQuotas', { components }, version)).entries;
+  const quota = { key: 'producer_byte_rate', value: 1024 };
+  expect(await alter({ ...quota, value: -1 })).toBe('INVALID_REQUEST');
+  expect(await alter({ ...quota, key: 'speed' })).toBe('INVALID_REQUEST');
+  expect(await alter(quota)).toBe('NONE');
+  await expect.poll(described).toEqual([{ entity, values: [quota] }]);
+  expect(await alter({ ...quota, remove: true })).toBe('NONE');
+  await expect.poll(described).toEqual([]);
+}
+
 async function userRound(version) {
   const credential = { name: uniqueName(), mechanism: 1 };
   const upsertion = { ...credential, iterations: 4096, salt: Buffer.from('salt'), saltedPassword: Buffer.alloc(32) };
@@ -384,6 +399,8 @@ const EXERCISES = {
   async SaslAuthenticate(version) {
     expect((await (await connect()).call('SaslAuthenticate', {}, version)).error).toBe('ILLEGAL_SASL_STATE');
   },
+  AlterClientQuotas: quotaRound,
+  DescribeClientQuotas: quotaRound,
   AlterUserScramCredentials: userRound,
   DescribeUserScramCredentials: userRound,
   // test/system/access.test.ts has a broker with authentication.

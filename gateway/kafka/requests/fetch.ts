@@ -1,4 +1,5 @@
 /** Fetch, from version 4, the first with record batches. Version 7 has sessions, and 13 names topics by id. */
+import { READING } from '#broker/auth/meters';
 import type { Fetched, PartitionRead } from '#broker/topics/fetch';
 import { NO_BYTES } from '#protocol/api';
 import { ErrorCode } from '#protocol/generated/error-codes';
@@ -6,6 +7,7 @@ import { fetchApi } from '#protocol/generated/fetch';
 import { WeirError } from '#runtime/errors';
 import { FetchSessions, FIRST_TOPIC_ID_VERSION } from '../fetch-sessions.ts';
 import { CLOSE_CONNECTION, defineHandler } from '../handler.ts';
+import { chargeFetch, fetchLimitBytes, heldBack } from '../throttling.ts';
 import { LeaderHints } from '../topic-answers.ts';
 
 const FIRST_STORAGE_ERROR_VERSION = 6;
@@ -22,6 +24,8 @@ export const fetch = defineHandler({
   versions: [4, 18],
   async handle(request, context) {
     const { broker, principal, version, signal } = context;
+    const wait = heldBack(context, READING);
+    if (wait) await wait;
     const plan = FetchSessions.of(broker).plan(request, context);
     const reads = plan.wanted.map((wanted) => ({
       topic: version >= FIRST_TOPIC_ID_VERSION ? { id: wanted.topicId } : wanted.topic,
@@ -30,7 +34,8 @@ export const fetch = defineHandler({
       offset: wanted.fetchOffset,
       maxBytes: wanted.partitionMaxBytes,
     }));
-    const { minBytes, maxBytes, maxWaitMs } = request;
+    const { minBytes, maxWaitMs } = request;
+    const maxBytes = Math.min(request.maxBytes, fetchLimitBytes(context));
     const isolation = request.isolationLevel === READ_COMMITTED ? 'committed' : 'uncommitted';
     const outcomes = await broker.topics.fetch(principal, {
       reads,
@@ -43,7 +48,10 @@ export const fetch = defineHandler({
     });
 
     const hints = new LeaderHints(context);
-    const served = ({ partition }: PartitionRead, { batches, startOffset, endOffset, stableOffset, aborted = [] }: Fetched) => ({
+    const served = (
+      { partition }: PartitionRead,
+      { batches, startOffset, endOffset, stableOffset, aborted = [] }: Fetched,
+    ) => ({
       partitionIndex: partition,
       highWatermark: endOffset,
       lastStableOffset: stableOffset,
@@ -62,7 +70,10 @@ export const fetch = defineHandler({
         records: NO_BYTES,
       };
     };
-    const responses = new Map<string, { topic: string; topicId: string; partitions: ReturnType<typeof served | typeof refused>[] }>();
+    const responses = new Map<
+      string,
+      { topic: string; topicId: string; partitions: ReturnType<typeof served | typeof refused>[] }
+    >();
     outcomes.forEach((outcome, index) => {
       const answer = outcome instanceof WeirError ? refused(reads[index]!, outcome) : served(reads[index]!, outcome);
       if (!plan.isNews(index, answer)) return;
@@ -71,7 +82,13 @@ export const fetch = defineHandler({
       if (!responses.has(key)) responses.set(key, { topic, topicId, partitions: [] });
       responses.get(key)!.partitions.push(answer);
     });
-    return { sessionId: plan.sessionId, responses: [...responses.values()], nodeEndpoints: hints.nodeEndpoints };
+    const throttleTimeMs = chargeFetch(context, outcomes);
+    return {
+      throttleTimeMs,
+      sessionId: plan.sessionId,
+      responses: [...responses.values()],
+      nodeEndpoints: hints.nodeEndpoints,
+    };
   },
   refuse: (_, { errorCode }) => (SESSION_ERRORS.includes(errorCode) ? { errorCode } : CLOSE_CONNECTION),
 });

@@ -1,4 +1,5 @@
 /** Produce. Versions 0 to 2 carry the old message formats: advertised, since librdkafka compresses only then, but refused. */
+import { WRITING } from '#broker/auth/meters';
 import type { Outcome } from '#broker/topics/outcome';
 import type { Appended, BatchWrite } from '#broker/topics/produce';
 import { NO_BYTES } from '#protocol/api';
@@ -6,6 +7,7 @@ import { codecOf, isWholeBatch } from '#protocol/batch-header';
 import { type ProduceRequest, type ProduceResponse, produceApi } from '#protocol/generated/produce';
 import { WeirError, invalid } from '#runtime/errors';
 import { type Answer, CLOSE_CONNECTION, NO_ANSWER, type RequestContext, defineHandler } from '../handler.ts';
+import { charge, heldBack } from '../throttling.ts';
 import { LeaderHints } from '../topic-answers.ts';
 import { withoutAbortable } from '../transaction-answers.ts';
 
@@ -33,6 +35,8 @@ function answer(
   outcomes: readonly Outcome<Appended>[],
   context: RequestContext,
 ): Answer<ProduceResponse> {
+  // Its bytes were charged before the write, so that pipelined requests could not run ahead of their debt.
+  const throttleTimeMs = charge(context, 'produce', 0);
   // A closed connection is the only way to tell a producer that takes no answers to look at the metadata again.
   if (request.acks === 0)
     return outcomes.some((outcome) => outcome instanceof WeirError) ? CLOSE_CONNECTION : NO_ANSWER;
@@ -54,7 +58,34 @@ function answer(
       return { index, baseOffset: -1, ...error, currentLeader: hints.leaderOf(write, error.errorCode) };
     }),
   }));
-  return { responses, nodeEndpoints: hints?.nodeEndpoints };
+  return { throttleTimeMs, responses, nodeEndpoints: hints?.nodeEndpoints };
+}
+
+function append(
+  request: ProduceRequest,
+  context: RequestContext,
+): Answer<ProduceResponse> | Promise<Answer<ProduceResponse>> {
+  const { broker, principal, version } = context;
+  const writes: BatchWrite[] = [];
+  for (const { name, topicId, partitionData } of request.topicData) {
+    const topic = version >= FIRST_TOPIC_ID_VERSION ? { id: topicId } : name;
+    for (const { index, records } of partitionData)
+      writes.push({ topic, partition: index, batch: records ?? NO_BYTES });
+  }
+  charge(context, 'produce', context.requestBytes);
+  const refusal = refusalOf(request, writes, version);
+  if (refusal) return answer(request, writes, new Array<WeirError>(writes.length).fill(refusal), context);
+  const answerWhen = request.acks === 0 ? 'appended' : 'safe';
+  const { timeoutMs, transactionalId } = request;
+  const joining = version < FIRST_JOINING_VERSION ? 'explicit' : 'implicit';
+  const transaction = transactionalId === null ? undefined : ({ transactionalId, joining } as const);
+  const producing = broker.topics.produce(principal, { writes, timeoutMs, answerWhen, transaction });
+  context.admit();
+  return producing.then((outcomes) => {
+    // A write that failed may still be in a queue, or with the thread that checks batches.
+    if (!outcomes.some((outcome) => outcome instanceof WeirError)) context.releaseRequest();
+    return answer(request, writes, outcomes, context);
+  });
 }
 
 export const produce = defineHandler({
@@ -62,25 +93,7 @@ export const produce = defineHandler({
   versions: [0, 13],
   pipelined: true,
   handle(request, context) {
-    const { broker, principal, version } = context;
-    const writes: BatchWrite[] = [];
-    for (const { name, topicId, partitionData } of request.topicData) {
-      const topic = version >= FIRST_TOPIC_ID_VERSION ? { id: topicId } : name;
-      for (const { index, records } of partitionData)
-        writes.push({ topic, partition: index, batch: records ?? NO_BYTES });
-    }
-    const refusal = refusalOf(request, writes, version);
-    if (refusal) return answer(request, writes, new Array<WeirError>(writes.length).fill(refusal), context);
-    const answerWhen = request.acks === 0 ? 'appended' : 'safe';
-    const { timeoutMs, transactionalId } = request;
-    const joining = version < FIRST_JOINING_VERSION ? 'explicit' : 'implicit';
-    const transaction = transactionalId === null ? undefined : ({ transactionalId, joining } as const);
-    const producing = broker.topics.produce(principal, { writes, timeoutMs, answerWhen, transaction });
-    context.admit();
-    return producing.then((outcomes) => {
-      // A write that failed may still be in a queue, or with the thread that checks batches.
-      if (!outcomes.some((outcome) => outcome instanceof WeirError)) context.releaseRequest();
-      return answer(request, writes, outcomes, context);
-    });
+    const wait = heldBack(context, WRITING);
+    return wait ? wait.then(() => append(request, context)) : append(request, context);
   },
 });
