@@ -26,6 +26,8 @@ import { Monitoring } from './monitoring/monitoring.ts';
 import { Imports } from './imports/imports.ts';
 import { Queues } from './queues/queues.ts';
 import { Routing } from './routing/routing.ts';
+import { type Evaluator, InlineEvaluator } from './schemas/evaluator.ts';
+import { Schemas } from './schemas/schemas.ts';
 import type { BrokerSettings } from './settings.ts';
 import { Shares } from './share/shares.ts';
 import { Slots } from './slots/slots.ts';
@@ -40,6 +42,8 @@ export interface BrokerOptions {
   inspector?: BatchInspector;
   /** Takes records out of stored batches. By default on the event loop. */
   sifter?: Sifter;
+  /** Works on users' schemas. By default on the event loop. */
+  evaluator?: Evaluator;
   /** Without it, the broker is alone on its bucket. */
   cluster?: Cluster;
   /** Gives up starting. */
@@ -59,6 +63,7 @@ export interface Broker {
   readonly transactions: Transactions;
   readonly queues: Queues;
   readonly shares: Shares;
+  readonly schemas: Schemas;
   readonly routing: Routing;
   readonly imports: Imports;
   readonly cluster: ClusterAdmin;
@@ -97,6 +102,7 @@ async function start(
     cluster,
     inspector = inlineInspector,
     sifter = inlineSifter,
+    evaluator = new InlineEvaluator(),
     signal = new AbortController().signal,
   }: BrokerOptions,
   onStop: (step: () => unknown) => void,
@@ -141,6 +147,8 @@ async function start(
   const hashes = new HashQueue();
   const users = new Users(context, access, hashes);
   const topics = new Topics(context);
+  const schemas = new Schemas(context, access, evaluator);
+  topics.checkRecordsBy((topic, batch) => schemas.records.check(topic, batch));
   const open = topics.openPartition.bind(topics);
   new Compactor(context, open);
   const erasures = new Erasures(context, store, { incarnationId: incarnation.id, open, scrub: incarnation.scrub });
@@ -166,6 +174,7 @@ async function start(
     groups,
     transactions,
     queues,
+    schemas,
     shares: new Shares(groups, queues),
     routing,
     imports: new Imports(context, { access, topics, groups, routing }),

@@ -1,5 +1,6 @@
 import { type Broker, createBroker } from '#broker/create-broker';
 import { type BrokerSettings, DEFAULT_TUNING, type Tuning } from '#broker/settings';
+import { IsolatedEvaluator } from '#broker/schemas/isolated-evaluator';
 import { serveGrpc } from '#gateway/grpc/serve';
 import { serveHttp } from '#gateway/http/server';
 import type { Vitals } from '#gateway/http/vitals';
@@ -158,6 +159,8 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
     closers.push(() => inspector.close());
     const sifter = new ThreadedSifter(nodeClock);
     closers.push(() => sifter.close());
+    const evaluator = new IsolatedEvaluator(nodeClock);
+    closers.push(() => evaluator.close());
 
     const listeners = {
       kafka: kafka.address,
@@ -172,6 +175,7 @@ export async function launchIncarnation(plan: Plan, { tuning, onFatal }: HostOpt
       store,
       inspector,
       sifter,
+      evaluator,
       settings,
       cluster: drivers?.cluster,
       signal: starting.signal,

@@ -318,7 +318,53 @@ export interface QuotaRow {
   rates: Record<string, number>;
 }
 
+export type SchemaType = 'AVRO' | 'JSON' | 'PROTOBUF';
+export type Compatibility = 'NONE' | `${'BACKWARD' | 'FORWARD' | 'FULL'}${'' | '_TRANSITIVE'}`;
+export type RegistryMode = 'READWRITE' | 'READONLY' | 'READONLY_OVERRIDE' | 'IMPORT';
+
+export interface SchemaReference {
+  /** What the referring schema calls it: a type's name, a `$ref` or an import's path. */
+  name: string;
+  subject: string;
+  version: number;
+}
+
+/** A schema of the registry. It lasts as long as some version names it. */
+export interface SchemaRow {
+  id: number;
+  schemaType: SchemaType;
+  text: string;
+  links: SchemaReference[];
+  annotations: Record<string, unknown>;
+}
+
+/** One version of a subject, with what is needed of its schema to decide without reading it. */
+export interface VersionRow {
+  /** The version, a colon and the subject. */
+  id: string;
+  subject: string;
+  version: number;
+  schemaId: number;
+  digest: string;
+  normalDigest: string;
+  sizeBytes: number;
+  /** The versions that its schema refers to. */
+  referredIds: string[];
+  deleted: boolean;
+}
+
+/** A subject's own settings, where null inherits. The empty id has those of the whole registry. */
+export interface SubjectRow {
+  id: string;
+  compatibility: Compatibility | null;
+  normalize: boolean | null;
+  mode: RegistryMode | null;
+}
+
 export interface Rows {
+  schemas: SchemaRow;
+  versions: VersionRow;
+  subjects: SubjectRow;
   acls: AclRow;
   replays: ReplayRow;
   settings: SettingRow;

@@ -4,10 +4,10 @@ import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { build } from 'esbuild';
 
 const outdir = 'dist/bundle';
-/** A worker thread is started by its file's name, beside the file that starts it. */
+/** A worker thread or a child process is started by its file's name, beside the file that starts it. */
 const threads = ['protocol', 'broker'].flatMap((folder) =>
   readdirSync(folder, { recursive: true })
-    .filter((name) => name.endsWith('-thread.ts'))
+    .filter((name) => /-(thread|process)\.ts$/.test(name))
     .map((name) => `${folder}/${name}`),
 );
 

@@ -17,6 +17,7 @@ export const DEAD_LETTERS_CONFIG = 'errors.deadletterqueue.group.enable';
 
 const NEVER = String(LONG_MAX);
 const WEEK_MS = '604800000';
+const SCHEMA_RULE = oneOf('none', 'topic', 'any');
 const THROTTLED_REPLICAS = listOf(/^(\d+:\d+|\*)$/, 'partition:broker pairs, or *');
 
 const PRINCIPAL: ValueRule = {
@@ -90,6 +91,10 @@ const ROWS: Row[] = [
     'With acked, a record stays until every subscription has finished it, whatever retention.ms and retention.bytes say.'],
   [CEILING_CONFIG, long(-1), '-1', null,
     'No config may keep records longer than this, and only an administrator can raise it. -1 is no ceiling.'],
+  ['weir.schema.key', SCHEMA_RULE, 'none', null,
+    'With topic, a key must fit a version of the subject TOPIC-key; with any, a schema of any subject. Null passes.'],
+  ['weir.schema.value', SCHEMA_RULE, 'none', null,
+    'With topic, a value must fit a version of the subject TOPIC-value; with any, a schema of any subject. Null passes.'],
 ];
 
 export const TOPIC_CONFIGS: ReadonlyMap<string, TopicConfigSpec> = new Map(

@@ -7,6 +7,7 @@
  * - A write is answered once. One that was refused as `invalid` or `retriable` is never appended afterwards, and one
  *   that was appended fails only as `unknown-outcome`.
  */
+import type { TopicRow } from '#metadata/rows';
 import {
   NO_TIMESTAMP,
   isTransactional,
@@ -61,6 +62,9 @@ export type Admit = (
   request: TransactionRef & { producerId: number; producerEpoch: number; shardIds: number[] },
 ) => Promise<number>;
 
+/** Rejects a well-formed batch whose records do not fit the schemas that their topic requires. */
+export type CheckRecords = (topic: TopicRow, batch: Buffer) => Promise<void>;
+
 export interface Appended {
   baseOffset: number;
   /** -1 unless the topic stamps records with the broker's time. */
@@ -105,6 +109,7 @@ function laneKey(shardId: number, batch: Buffer): number | string {
 
 export class Producing {
   admit: Admit | undefined;
+  checkRecords: CheckRecords | undefined;
   private readonly clock: Clock;
   private readonly calls = new Set<Call>();
   private readonly lanes = new Map<number | string, Set<Waiting>>();
@@ -174,7 +179,8 @@ export class Producing {
     const shardId = requireShardId(topic, write.partition);
     checkWritable(this.context.metadata.view, shardId);
     const settings = settingsOf(topic);
-    const validation = this.validate(write.batch, settings, nowMs);
+    let validation = this.validate(write.batch, settings, nowMs);
+    if (settings.schemaRules) validation = this.holdToSchemas(topic, write.batch, validation);
     const partition =
       validation || this.lanes.has(laneKey(shardId, write.batch)) ? undefined : this.partitions.peek(shardId);
     if (!partition || partition.opensTransaction(write.batch))
@@ -196,6 +202,11 @@ export class Producing {
     if (isStamped) return this.context.inspector.validate(batch, { keys, schedule });
     const timestamps = { min: nowMs - settings.maxTimestampBehindMs, max: nowMs + settings.maxTimestampAheadMs };
     return this.context.inspector.validate(batch, { keys, timestamps, schedule });
+  }
+
+  private async holdToSchemas(topic: TopicRow, batch: Buffer, validation: Promise<void> | void): Promise<void> {
+    await validation;
+    await this.checkRecords?.(topic, batch);
   }
 
   private enqueue(shardId: number, write: Omit<Waiting, 'lane'>): void {

@@ -35,6 +35,8 @@ export interface TopicSettings {
   readonly timestampType: string;
   readonly maxTimestampBehindMs: number;
   readonly maxTimestampAheadMs: number;
+  /** The `weir.schema.*` configs that are not `none`. Undefined if there is no such. */
+  readonly schemaRules: { key?: string; value?: string } | undefined;
 }
 
 /** The configs of one kind of resource. */
@@ -155,7 +157,11 @@ function readSettings(configs: Configs): TopicSettings {
     return value < 0 || value > Number.MAX_SAFE_INTEGER ? Infinity : value;
   };
   const freesAcked = valueOf(configs, 'weir.retention') === 'acked';
+  const schemaRules = ['key', 'value']
+    .map((part) => [part, valueOf(configs, `weir.schema.${part}`)] as const)
+    .filter(([, rule]) => rule !== 'none');
   return {
+    schemaRules: schemaRules.length > 0 ? Object.fromEntries(schemaRules) : undefined,
     freesAcked,
     maxBacklog: limit('weir.max.backlog'),
     deletes: splitList(valueOf(configs, 'cleanup.policy')).includes('delete'),

@@ -18,7 +18,7 @@ import { type LedPartitionRef, type PartitionRef, type TopicRef, findTopic } fro
 import { type EpochEnd, type FoundOffset, type OffsetQuery, Offsets, type RecordDeletion } from './offsets.ts';
 import { type Outcome, attempt } from './outcome.ts';
 import { type Attachment, type AttachmentFactory, Partition } from './partition.ts';
-import { type Admit, type Appended, type ProduceRequest, Producing } from './produce.ts';
+import { type Admit, type CheckRecords, type Appended, type ProduceRequest, Producing } from './produce.ts';
 import { ProducerIds } from './producer-ids.ts';
 import { Retention } from './retention.ts';
 import { describeTopicConfigs } from './topic-configs.ts';
@@ -100,6 +100,11 @@ export class Topics {
   /** Says who admits a transaction to a partition. Call it while the broker is being assembled. */
   admitTransactionsBy(admit: Admit): void {
     this.producing.admit = admit;
+  }
+
+  /** Says who holds records to their schemas. Call it while the broker is being assembled. */
+  checkRecordsBy(check: CheckRecords): void {
+    this.producing.checkRecords = check;
   }
 
   describeCluster(_principal: Principal): ClusterDescription {

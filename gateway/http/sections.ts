@@ -1,7 +1,14 @@
+import { registryRefusal } from './registry/answers.ts';
 import { type Section, jsonReply, textReply } from './routes.ts';
 
 /** Everything that is served over HTTP, but for the vitals. The first section whose prefix fits takes a request. */
 export const SECTIONS: Section[] = [
+  {
+    prefix: '/registry',
+    hosts: 'any',
+    routes: async (broker) => (await import('./registry/routes.ts')).registryRoutes(broker),
+    refusal: registryRefusal,
+  },
   {
     prefix: '/api',
     hosts: 'known',

@@ -94,6 +94,25 @@ export const MIGRATIONS: readonly Migration[] = [
         ranges BLOB NOT NULL
       );
       CREATE INDEX segments_by_streams ON segments (id, first_stream_id, last_stream_id);
+      CREATE TABLE schemas (
+        id INTEGER NOT NULL PRIMARY KEY,
+        schema_type TEXT NOT NULL,
+        text TEXT NOT NULL,
+        links JSON_TEXT NOT NULL,
+        annotations JSON_TEXT NOT NULL
+      );
+      CREATE TABLE versions (
+        id TEXT NOT NULL PRIMARY KEY,
+        subject TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        schema_id INTEGER NOT NULL,
+        digest TEXT NOT NULL,
+        normal_digest TEXT NOT NULL,
+        size_bytes INTEGER NOT NULL,
+        referred_ids JSON_TEXT NOT NULL,
+        deleted BOOLEAN NOT NULL
+      );
+      CREATE TABLE subjects (id TEXT NOT NULL PRIMARY KEY, compatibility TEXT, normalize BOOLEAN, mode TEXT);
       CREATE TABLE garbage (id TEXT NOT NULL PRIMARY KEY, retired_at_ms INTEGER NOT NULL);
       CREATE TABLE erasures (
         id INTEGER NOT NULL PRIMARY KEY,
@@ -136,6 +155,9 @@ export const RESIDENCE: Record<TableName, 'memory' | 'sqlite'> = {
   shards: 'memory',
   incarnations: 'memory',
   segments: 'sqlite',
+  schemas: 'sqlite',
+  versions: 'memory',
+  subjects: 'memory',
   garbage: 'memory',
   erasures: 'memory',
   subscriptions: 'memory',

@@ -142,6 +142,9 @@ const SOURCES = {
   /** The path of a Python that can import confluent_kafka. */
   'confluent-kafka': () => pythonWith(join(CLIENTS_DIR, 'python', 'requirements.txt')),
 
+  /** The path of a Python that can import confluent_kafka's serializers for Avro, JSON Schema and Protobuf. */
+  'confluent-serializers': () => pythonWith(join(CLIENTS_DIR, 'serializers', 'requirements.txt')),
+
   /** The path of kcat. Debian's is wanted for its old librdkafka. */
   async kcat() {
     await installFromDebian('kcat');

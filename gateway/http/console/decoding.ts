@@ -2,7 +2,13 @@ import type { Broker } from '#broker/create-broker';
 import type { Principal } from '#broker/principal';
 import type { Decode } from './contents.ts';
 
-/** How the console reads keys and values that were written with a schema. */
-export function decoderFor(_broker: Broker, _principal: Principal): Decode {
-  return () => Promise.resolve(undefined);
+const LANGUAGES = { AVRO: 'Avro', JSON: 'JSON Schema', PROTOBUF: 'Protobuf' };
+
+/** How the console reads keys and values that were written with a schema. Those that do not fit it are shown as bytes. */
+export function decoderFor({ schemas }: Broker, principal: Principal): Decode {
+  return async (bytes) => {
+    const decoded = await schemas.decode(principal, bytes);
+    if (!decoded || !('json' in decoded)) return undefined;
+    return { text: decoded.json, schema: `${LANGUAGES[decoded.schemaType]} ${decoded.schemaId}` };
+  };
 }
