@@ -141,9 +141,14 @@ function settingRoutes({ schemas }: Broker, suffix: string): Route[] {
     })),
     route('PUT', `/mode${suffix}`, async (request) => {
       const mode = field(await bodyOf(request), 'mode', 'string') ?? '';
-      return schemas.settings.setMode(request.principal, request.params.subject, { mode, force: flag(request, 'force') });
+      return schemas.settings.setMode(request.principal, request.params.subject, {
+        mode,
+        force: flag(request, 'force'),
+      });
     }),
-    route('DELETE', `/mode${suffix}`, ({ principal, params }) => schemas.settings.deleteMode(principal, params.subject)),
+    route('DELETE', `/mode${suffix}`, ({ principal, params }) =>
+      schemas.settings.deleteMode(principal, params.subject),
+    ),
   ];
 }
 
