@@ -76,8 +76,11 @@ export class Reader implements AsyncIterable<StoredRecord> {
           if (!follow && !ends.has(partition)) ends.set(partition, Number(endOffset));
           const end = ends.get(partition) ?? Infinity;
           const records = recordsOf(batch!).filter(({ offset }) => offset < end);
-          failingSinceMs = undefined;
-          if (records.length > 0) backoff.reset();
+          // Each new stream opens with empty batches, which are no sign that a failure has passed.
+          if (records.length > 0) {
+            failingSinceMs = undefined;
+            backoff.reset();
+          }
           // An untouched partition is left unnamed, so that it still starts at the earliest if that has moved.
           if (batch!.records.length > 0 || positions.has(partition)) positions.set(partition, Number(nextOffset));
           if (records.length > 0) yield records;

@@ -6,11 +6,15 @@ import { addCostOptions } from './cost/options.ts';
 import type { Drill } from './drill.ts';
 import { addLoadOptions, addPaceOptions } from './load/options.ts';
 
+export const DEFAULT_TIMEOUT_MS = 120_000;
+
 export interface DrillOptions {
   quick?: boolean;
   /** The folder for the reports. */
   out: string;
   json?: boolean;
+  /** In milliseconds. */
+  timeout?: number;
   /** gRPC listeners of the user's own cluster. */
   server?: string[];
   /** The `/metrics` URLs of its brokers. */

@@ -1,9 +1,10 @@
 /** `weir drill`. This file loads with every command, so it stays light. */
 import type { Command } from 'commander';
 import { parsedBy } from '#cli/arguments';
-import { oneOf, parseListener, parsePath } from '#cli/settings/values';
+import { formatDuration } from '#cli/remote/values';
+import { durationBetween, oneOf, parseListener, parsePath } from '#cli/settings/values';
 import { formatAddress } from '#runtime/network';
-import { type DrillOptions, DRILLS } from './catalog.ts';
+import { DEFAULT_TIMEOUT_MS, type DrillOptions, DRILLS } from './catalog.ts';
 import { GATES } from './gates.ts';
 import type { AllOptions } from './main.ts';
 
@@ -24,6 +25,11 @@ function addCommon(parent: Command, name: string, description: string): Command 
     .description(description)
     .option('--quick', 'a small form that checks correctness, and judges no time')
     .option('--out <folder>', 'where the JSON and HTML reports go', parsedBy(parsePath), 'drill-reports')
+    .option(
+      '--timeout <time>',
+      `a longer wait is a miss (default: ${formatDuration(DEFAULT_TIMEOUT_MS)})`,
+      parsedBy(durationBetween('1s', '24h')),
+    )
     .option('--json', 'print the JSON report');
 }
 

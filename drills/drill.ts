@@ -2,14 +2,16 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
+import { withBroker } from '#cli/remote/call';
 import { counted } from '#cli/remote/output';
 import { refusal } from '#cli/settings/values';
 import { type Client, type ClientOptions, connect, type Topics } from '#client/index';
+import { ClusterService } from '#proto/generated/weir/v1/cluster_pb';
 import { messageOf } from '#runtime/errors';
-import type { DrillOptions } from './catalog.ts';
+import { DEFAULT_TIMEOUT_MS, type DrillOptions } from './catalog.ts';
 import { type ClusterOptions, LocalCluster, type Programs } from './local-cluster.ts';
 import type { Recorder } from './recorder.ts';
-import { isWhole, statusOf, type Target } from './target.ts';
+import { isWhole, type Status, statusOf, type Target, tokenOf } from './target.ts';
 
 /** A drill throws this when something that it needs is missing. That is neither a pass nor a miss. */
 export class CannotRun extends Error {}
@@ -22,7 +24,6 @@ export interface Surroundings {
   signal: AbortSignal;
 }
 
-export const PATIENCE_MS = 120_000;
 const POLL_MS = 50;
 
 export class Drill<Options extends DrillOptions = DrillOptions> {
@@ -30,8 +31,8 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
   readonly scratch: string;
   signal: AbortSignal;
   readonly programs: Programs;
-  /** What every client needs to reach the cluster. */
-  readonly clientOptions: ClientOptions = {};
+  /** How long a client or a step may wait. */
+  readonly timeoutMs: number;
   /** Those that it has started. */
   readonly clusters: LocalCluster[] = [];
   private readonly tag = randomUUID().slice(0, 8);
@@ -43,6 +44,7 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
     surroundings: Surroundings,
   ) {
     this.quick = options.quick ?? false;
+    this.timeoutMs = options.timeout ?? DEFAULT_TIMEOUT_MS;
     ({ scratch: this.scratch, signal: this.signal, programs: this.programs } = surroundings);
   }
 
@@ -72,8 +74,10 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
   async target(local: ClusterOptions = {}): Promise<Target> {
     const { server } = this.options;
     if (server === undefined) return this.whole(await this.startCluster(local));
-    const { brokers, clusterId } = await statusOf({ servers: server }).catch((error: unknown) => {
-      throw new CannotRun(messageOf(error));
+    const ask = (each: string): Promise<Status> =>
+      withBroker({ ...this.options, server: each }, ({ call }) => call(ClusterService.method.getClusterStatus, {}));
+    const { brokers, clusterId } = await Promise.any(server.map(ask)).catch(({ errors }: AggregateError) => {
+      throw new CannotRun(messageOf(errors[0]));
     });
     this.report.describe('Cluster', `${clusterId} at ${server.join(', ')}, with ${counted(brokers.length, 'broker')}`);
     return {
@@ -90,10 +94,15 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
   }
 
   /** A client that is closed afterwards. It outlasts any fault that a drill causes. */
-  connect({ servers }: Pick<Target, 'servers'>, options: ClientOptions = {}): Client {
-    const client = connect(servers, { timeoutMs: PATIENCE_MS, ...this.clientOptions, ...options });
+  connect({ servers, security }: Pick<Target, 'servers' | 'security'>, options: ClientOptions = {}): Client {
+    const client = connect(servers, { timeoutMs: this.timeoutMs, ...security, ...options });
     this.defer(() => Promise.race([client.close({ timeoutMs: 0 }), delay(1000)]));
     return client;
+  }
+
+  /** The same client, as plain data for another process. */
+  async clientPlan({ servers, security = {} }: Target): Promise<{ servers: string[]; client: ClientOptions }> {
+    return { servers, client: { ...security, token: await tokenOf(security), timeoutMs: this.timeoutMs } };
   }
 
   sleep(durationMs: number): Promise<void> {
@@ -137,7 +146,7 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
   }
 
   /** Asks until the answer is truthy, and returns it. An error counts as a no, and is quoted if time runs out. */
-  async until<T>(what: string, ask: () => T | Promise<T>, timeoutMs = PATIENCE_MS): Promise<NonNullable<T>> {
+  async until<T>(what: string, ask: () => T | Promise<T>, timeoutMs = this.timeoutMs): Promise<NonNullable<T>> {
     let lastError = '';
     for (const deadlineMs = performance.now() + timeoutMs; performance.now() < deadlineMs; await this.sleep(POLL_MS)) {
       try {

@@ -249,6 +249,7 @@ export class Load {
       writer: index,
       topic: this.topic,
       partitions: this.shape.partitions,
+      timeoutMs: this.drill.timeoutMs,
       payloads: this.payloads,
       timetable: writer.timetable,
       // Faults that drag on can take it past its plan.

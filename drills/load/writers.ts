@@ -2,7 +2,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Client } from '#client/index';
 import { KiB } from '#runtime/sizes';
-import { PATIENCE_MS } from '../drill.ts';
 import type { Target } from '../target.ts';
 import type { Send } from './judge.ts';
 import { isFinal, kafkaFor, PRODUCER } from './kafka.ts';
@@ -13,6 +12,7 @@ export interface Writing {
   writer: number;
   topic: string;
   partitions: number;
+  timeoutMs: number;
   payloads: Payloads;
   timetable: Timetable;
   /** `finishing` begins nothing new. `abandoned` also stops repeating. */
@@ -63,7 +63,7 @@ export async function writeByKafka(target: Target, writing: Writing): Promise<vo
   const retry = { retries: 1, initialRetryTime: RETRY_PAUSE_MS };
   const producer = kafkaFor(target, { retry }).producer({ ...PRODUCER, idempotent: true, retry });
   async function persist<T>(attempt: () => Promise<T>): Promise<T> {
-    for (const deadlineMs = performance.now() + PATIENCE_MS; ; await delay(RETRY_PAUSE_MS)) {
+    for (const deadlineMs = performance.now() + writing.timeoutMs; ; await delay(RETRY_PAUSE_MS)) {
       try {
         return await attempt();
       } catch (error) {

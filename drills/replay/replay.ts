@@ -83,8 +83,7 @@ export async function run(drill: Drill<ReplayOptions>): Promise<void> {
   const addBehind = report.series('Lag of the replay', 'cold readers', 'records');
   const readerPlan: ReaderPlan = {
     ...history,
-    servers: target.servers,
-    client: drill.clientOptions,
+    ...(await drill.clientPlan(target)),
     recordsPerSecond: SPEED_UP * shape.rate,
   };
   const reader = new Helper<object, ReaderNews>(drill, 'reader', readerPlan, (latest) => {
@@ -106,7 +105,7 @@ export async function run(drill: Drill<ReplayOptions>): Promise<void> {
   const fromMs = report.nowMs();
   const replayed = report.fault(`Cold readers replay ${formatSize(historyBytes)}`);
   reader.tell({});
-  await hear('the replay to end', () => news!.faults, 10 * replayMs + 180_000);
+  await hear('the replay to end', () => news!.faults, 10 * replayMs + 2 * drill.timeoutMs + 60_000);
   replayed();
   const during = { fromMs, toMs: report.nowMs() };
   const fetchedBytes = growth(metricsBefore, await readMetrics(target))('weir_bucket_bytes_total', '"read"');

@@ -29,6 +29,7 @@ export async function run(drill: Drill<LoadOptions>): Promise<void> {
   const { rate, partitions, sizeBytes } = shapeOf(drill, { rate: quick ? 40 : 500, plannedMs: 4 * phaseMs + 30_000 });
   const target = await drill.target({ brokers: quick ? 2 : 3 });
   const weir = drill.connect(target);
+  const { client } = await drill.clientPlan(target);
   const deadLetterTopic = await drill.createTopic(weir, 'dead', {});
   const topic = await drill.createTopic(weir, 'jobs', { partitions });
   const settings = { mode: 'key_shared', leaseMs, maxAttempts: MAX_ATTEMPTS, backoffMs: 50, deadLetterTopic } as const;
@@ -60,7 +61,7 @@ export async function run(drill: Drill<LoadOptions>): Promise<void> {
   function startWorker(index: number): Helper<Answer, Call> {
     const at = index % target.servers.length;
     const servers = [...target.servers.slice(at), ...target.servers.slice(0, at)];
-    const plan: WorkerPlan = { servers, client: drill.clientOptions, subscription, concurrency: CONCURRENCY };
+    const plan: WorkerPlan = { servers, client, subscription, concurrency: CONCURRENCY };
     let isAlive = true;
     const work = ({ ticket, sequence }: Call): void => {
       if (!isAlive) return;
