@@ -40,14 +40,17 @@ export function brokerSettings(host, { tuning = {}, ...settings } = {}) {
  * Starts a process with a real broker on a simulated machine. With `etcd` (a function from the process to its
  * connection) the broker is one of a cluster. A start that is refused ends the process, and rejects.
  */
-export async function startSimulatedBroker(world, { machine = 'a', etcd, secret = 'secret', ...overrides } = {}) {
+export async function startSimulatedBroker(
+  world,
+  { machine = 'a', etcd, secret = 'secret', evaluator, ...overrides } = {},
+) {
   const process = world.machine(machine).start();
   const { runtime, store } = process;
   const settings = brokerSettings(machine, overrides);
   try {
     const peers = etcd && (await PeerListener.bind(runtime, settings.endpoints.peer));
     const cluster = etcd && clusterOf({ etcd: etcd(process), secret, peers });
-    const broker = await process.unlessEnded(createBroker({ runtime, store, settings, cluster }));
+    const broker = await process.unlessEnded(createBroker({ runtime, store, settings, cluster, evaluator }));
     const stop = () => broker.stop(new AbortController().signal).finally(() => process.crash());
     return { broker, process, settings, stop };
   } catch (error) {

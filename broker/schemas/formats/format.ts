@@ -1,4 +1,4 @@
-import { MAX_SCHEMA_DEPTH } from '../limits.ts';
+import { MAX_CAUSES, MAX_SCHEMA_DEPTH } from '../limits.ts';
 import type { Source } from '../types.ts';
 
 /** A schema that its library has accepted. Its methods throw a plain Error that names the cause. */
@@ -52,11 +52,20 @@ export function withSortedKeys(value: unknown): string {
 /** Remembers the verdict on each pair of a comparison. A pair that is met again inside itself counts as compatible. */
 export class PairMemo<Node> {
   private readonly verdicts = new Map<Node, Map<Node, string[]>>();
+  /** The pairs found compatible, in order. */
+  private readonly passed: [Node, Node][] = [];
 
   causes(reader: Node, writer: Node, compare: () => string[]): string[] {
     const known = this.verdicts.get(reader) ?? new Map<Node, string[]>();
     this.verdicts.set(reader, known);
-    if (!known.has(writer)) known.set(writer, []).set(writer, [...new Set(compare())]);
-    return known.get(writer)!;
+    if (known.has(writer)) return known.get(writer)!;
+    const passedBefore = this.passed.length;
+    known.set(writer, []);
+    const causes = [...new Set(compare())].slice(0, MAX_CAUSES);
+    known.set(writer, causes);
+    if (causes.length === 0) this.passed.push([reader, writer]);
+    // What passed meanwhile may have counted on this pair.
+    else for (const [one, other] of this.passed.splice(passedBefore)) this.verdicts.get(one)!.delete(other);
+    return causes;
   }
 }

@@ -1,4 +1,4 @@
-import { type JsonObject, isObject } from './format.ts';
+import { type JsonObject, isObject, withSortedKeys } from './format.ts';
 
 function idOf(node: unknown): string | undefined {
   const id = isObject(node) ? (node.$id ?? node.id) : undefined;
@@ -43,6 +43,17 @@ export class SchemaDocuments {
       (at, step) => (at as JsonObject | undefined)?.[step.replaceAll('~1', '/').replaceAll('~0', '~')],
       document,
     );
+  }
+
+  /** A text that is equal for two parts only if they, and all that their `$ref`s lead to, are. */
+  expanded(part: unknown): string {
+    const parts = new Set([part]);
+    const collect = (node: unknown): void => {
+      if (isObject(node) && typeof node.$ref === 'string') parts.add(this.target(node));
+      if (typeof node === 'object' && node !== null) Object.values(node).forEach(collect);
+    };
+    for (const each of parts) collect(each);
+    return withSortedKeys([...parts]);
   }
 
   private index(node: unknown, outer: unknown): void {

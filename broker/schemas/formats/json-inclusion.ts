@@ -121,7 +121,8 @@ class Inclusion {
       if (written.includes(type) && Number(reader[keyword]) > Number(writer[keyword] ?? 0)) narrowed(keyword);
     }
     for (const keyword of OPAQUE) {
-      if (keyword in reader && withSortedKeys(reader[keyword]) !== withSortedKeys(writer[keyword])) narrowed(keyword);
+      if (keyword in reader && this.readers.expanded(reader[keyword]) !== this.writers.expanded(writer[keyword]))
+        narrowed(keyword);
     }
     if (written.includes('number') || written.includes('integer')) {
       for (const sign of [1, -1] as const) {

@@ -2,8 +2,16 @@
  * Protobuf. protobufjs parses text, and protobuf-es links descriptors and reads records. A schema comes as text, or from
  * Confluent's serializers as a descriptor in base64, and is stored as text.
  */
-import { type DescFile, type DescMessage, create, createFileRegistry, fromBinary } from '@bufbuild/protobuf';
-import { type FileRegistry, toBinary, toJsonString } from '@bufbuild/protobuf';
+import {
+  type DescFile,
+  type DescMessage,
+  type FileRegistry,
+  create,
+  createFileRegistry,
+  fromBinary,
+  toBinary,
+  toJsonString,
+} from '@bufbuild/protobuf';
 import { type FileDescriptorProto, FileDescriptorProtoSchema, FileDescriptorSetSchema } from '@bufbuild/protobuf/wkt';
 import { Reader } from '#protocol/reader';
 import type { Source } from '../types.ts';

@@ -73,6 +73,7 @@ describe('JSON Schema', () => {
   const open = (properties, more = {}) => ({ type: 'object', properties, ...more });
   const closed = (properties, more = {}) => open(properties, { additionalProperties: false, ...more });
   const [string, integer] = [{ type: 'string' }, { type: 'integer' }];
+  const allBut = (n) => ({ not: { $ref: '#/definitions/n' }, definitions: { n } });
   const tree = (value) => ({ $ref: '#/definitions/n', definitions: { n: closed({ value, next: { $ref: '#' } }) } });
 
   test.each([
@@ -88,6 +89,8 @@ describe('JSON Schema', () => {
     [{ oneOf: [string, integer] }, { type: ['integer', 'string'] }, []],
     [{ oneOf: [string] }, { oneOf: [string, integer] }, ['COMBINED_TYPE_SUBSCHEMAS_CHANGED']],
     [tree({ type: 'number' }), tree(integer), []],
+    [allBut(string), allBut(string), []],
+    [allBut(string), allBut(integer), ['NOT_NARROWED']],
     [tree(string), tree(integer), ['TYPE_CHANGED']],
   ])('%j reading %j', (reader, writer, expected) => expect(codes(json(reader), json(writer))).toEqual(expected));
 
