@@ -1,6 +1,7 @@
 import { Command } from 'commander';
 import { addDrillCommand } from '#drills/command';
 import { addAclCommand } from './acl.ts';
+import { addMigrateCommand } from '#migrate/command';
 import { addClusterCommand } from './cluster/command.ts';
 import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
@@ -33,6 +34,7 @@ addAclCommand(program);
 addUserCommand(program);
 addRecordCommands(program);
 addMetadataCommand(program);
+addMigrateCommand(program);
 addDrillCommand(program);
 
 program.parseAsync().catch(exitWith);

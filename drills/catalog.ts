@@ -105,4 +105,9 @@ export const DRILLS: Readonly<Record<string, DrillEntry>> = {
     runsOn: 'any',
     load: () => import('./compatibility.ts'),
   },
+  migration: {
+    promise: 'Live topics move in from Apache Kafka and back out, with no record lost or processed twice.',
+    runsOn: 'local',
+    load: () => import('./migration/migration.ts'),
+  },
 };
