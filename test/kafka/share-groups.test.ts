@@ -23,6 +23,7 @@ import {
   ShareMember,
   sharePosition,
 } from '../support/share-member.ts';
+import { TransactionalProducer } from '../support/kafka-transactions.ts';
 import { connect, MISSING_TOPIC, newMember, weirOnly, wire } from './broker.ts';
 
 const SHORT_LOCK = { 'share.record.lock.duration.ms': 1000 };
@@ -108,6 +109,19 @@ describe('delivery', () => {
     const waiting = member.fetch({ maxWaitMs: 120_000 });
     await produceValues(wire, topic, ['new']);
     expect((await waiting).got).toEqual(['new@1']);
+  });
+
+  weirOnly('records of an open transaction wait for it, and those of an aborted one never come', async () => {
+    const { topic, member, position } = await queueOf();
+    const producer = await new TransactionalProducer(wire).start();
+    await producer.send(topic, ['aborted']);
+    await producer.finish('abort');
+    await producer.send(topic, ['open']);
+    expect(await member.fetch({ maxWaitMs: 100 })).toMatchObject({ error: 'NONE', got: [] });
+    await producer.finish('commit');
+    expect(await member.next()).toEqual(['open@1']);
+    expect(await member.acknowledge([2, 2, ACCEPT])).toBe('NONE');
+    await eventually(position).toMatchObject({ startOffset: 4, lag: 0 });
   });
 
   test('a group can start a duration ago', async () => {
