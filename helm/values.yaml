@@ -74,6 +74,7 @@ tls:
   # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it. It turns TLS on for every listener, and brokers
   # take up its changes without a restart. The certificate serves as a server's and as a client's, and must name
   # FULLNAME.NAMESPACE.svc.cluster.local, *.FULLNAME-brokers.NAMESPACE.svc.cluster.local and any external hosts.
+  # A client certificate that ca.crt vouches for logs in as its common name, so use an authority of Weir's own.
   existingSecret: ''
   # optional, or required: clients must show a certificate that ca.crt vouches for.
   clientAuth: optional
