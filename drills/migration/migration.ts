@@ -226,7 +226,7 @@ class Rehearsal {
   }
 
   private async checkRefused(name: string, reason: RegExp): Promise<void> {
-    const outcome = await this.migrate('cutover', ...TOPICS, '--quiet', '1s').catch(messageOf);
+    const outcome = await this.migrate('cutover', ...TOPICS, '--quiet', '3s').catch(messageOf);
     this.drill.report.check(name, reason.test(outcome), outcome.replace(/^.* failed: /, ''));
   }
 }

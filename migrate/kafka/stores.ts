@@ -1,6 +1,7 @@
 /** From Kafka's `ssl.*` settings to Node's. A store's kind is taken from its bytes, as Java takes JKS and PKCS12. */
+import { X509Certificate } from 'node:crypto';
 import { type ConnectionOptions as TlsOptions, createSecureContext } from 'node:tls';
-import { toPem } from 'jks-js';
+import { parseJks, toPem } from 'jks-js';
 import forge from 'node-forge';
 import { refusal } from '#cli/settings/values';
 import { messageOf } from '#runtime/errors';
@@ -37,6 +38,14 @@ function pkcs12Certificates(store: Buffer, password: string): string[] {
   );
 }
 
+/** As in Java, a key's own certificate is trusted too, and the key stays locked. */
+function jksCertificates(store: Buffer, password: string): string[] {
+  const certificates = parseJks(store, password).flatMap((entry) =>
+    'cert' in entry ? entry.cert : entry.chain.slice(0, 1),
+  );
+  return certificates.map(({ value }) => new X509Certificate(value).toString());
+}
+
 function naming<T>(setting: string, read: () => T): T {
   try {
     return read();
@@ -55,10 +64,7 @@ function trusted(properties: Properties): string[] | undefined {
   return naming(setting, () => {
     const kind = kindOf(store);
     if (kind === 'pem') return pemBlocks(store.toString(), 'CERTIFICATE');
-    const certificates =
-      kind === 'pkcs12'
-        ? pkcs12Certificates(store, password)
-        : Object.values(toPem(store, password)).flatMap(({ ca, cert }) => ca ?? cert ?? []);
+    const certificates = kind === 'pkcs12' ? pkcs12Certificates(store, password) : jksCertificates(store, password);
     if (certificates.length === 0) throw refusal('it holds no certificate');
     return certificates;
   });
