@@ -22,7 +22,7 @@ export class AclIndex {
     for (const acl of acls) {
       const byType = this.byPrincipal.get(acl.principal) ?? {};
       this.byPrincipal.set(acl.principal, byType);
-      const rules = (byType[acl.resourceType] ??= {
+      const rules: Rules = (byType[acl.resourceType] ??= {
         literal: new Map(),
         prefixed: new Map(),
         prefixLengths: new Set(),

@@ -10,7 +10,26 @@ import { withBroker } from '../remote/call.ts';
 import type { RemoteOptions } from '../remote/options.ts';
 import { counted, printResult, table } from '../remote/output.ts';
 
-function brokerOf(broker: Broker) {
+/** What `--json` prints. */
+export interface Status extends Pick<
+  GetClusterStatusResponse,
+  'clusterId' | 'clustered' | 'nodeId' | 'unavailableCount'
+> {
+  etcdProblem: string | null;
+  bucketProblem: string | null;
+  brokers: (Pick<Broker, 'nodeId' | 'controller' | 'formats'> & {
+    zone: string | null;
+    state: string;
+    mirrorNodeId: number | null;
+    partitions: number;
+    slots: number;
+    kafka: string;
+    grpc: string | null;
+  })[];
+  unavailable: (Pick<Unavailable, 'partition' | 'cause' | 'next'> & { topic: string | null })[];
+}
+
+function brokerOf(broker: Broker): Status['brokers'][number] {
   return {
     nodeId: broker.nodeId,
     zone: broker.zone ?? null,
@@ -25,11 +44,11 @@ function brokerOf(broker: Broker) {
   };
 }
 
-function unavailableOf({ topic, partition, cause, next }: Unavailable) {
+function unavailableOf({ topic, partition, cause, next }: Unavailable): Status['unavailable'][number] {
   return { topic: topic ?? null, partition, cause, next };
 }
 
-function statusOf(answer: GetClusterStatusResponse) {
+function statusOf(answer: GetClusterStatusResponse): Status {
   return {
     clusterId: answer.clusterId,
     clustered: answer.clustered,
@@ -41,8 +60,6 @@ function statusOf(answer: GetClusterStatusResponse) {
     unavailableCount: answer.unavailableCount,
   };
 }
-
-export type Status = ReturnType<typeof statusOf>;
 
 function groupBy<T, Key>(items: readonly T[], keyOf: (item: T) => Key): Map<Key, T[]> {
   const groups = new Map<Key, T[]>();

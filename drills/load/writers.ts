@@ -24,8 +24,14 @@ export interface Writing {
 const BATCH_BYTES = 256 * KiB;
 const RETRY_PAUSE_MS = 50;
 
+interface Turn {
+  partition: number;
+  records: (ReturnType<Payloads['record']> & { partition: number })[];
+  firstSequence: number;
+}
+
 /** What is due goes to one partition, and the partitions take turns. */
-async function* turnsOf(writing: Writing) {
+async function* turnsOf(writing: Writing): AsyncGenerator<Turn> {
   const { writer, timetable, payloads, partitions } = writing;
   const most = Math.max(1, Math.floor(BATCH_BYTES / (payloads.sizeBytes + 32)));
   for (let [sequence, turn] = [0, 0]; ; turn++) {

@@ -56,7 +56,8 @@ export async function run(drill: Drill<LoadOptions>): Promise<void> {
   const places = new Map<number, number>();
   /** Jobs whose work goes on for as long as this says so. */
   let isStuck: (sequence: number) => boolean = () => false;
-  let poison: number | undefined;
+  /** No job has this number until the poison is published. */
+  let poison = -1;
 
   function startWorker(index: number): Helper<Answer, Call> {
     const at = index % target.servers.length;

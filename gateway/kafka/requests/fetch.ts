@@ -1,9 +1,9 @@
 /** Fetch, from version 4, the first with record batches. Version 7 has sessions, and 13 names topics by id. */
 import { READING } from '#broker/auth/meters';
 import type { Fetched, PartitionRead } from '#broker/topics/fetch';
-import { NO_BYTES } from '#protocol/api';
+import { NO_BYTES, type Outgoing } from '#protocol/api';
 import { ErrorCode } from '#protocol/generated/error-codes';
-import { fetchApi } from '#protocol/generated/fetch';
+import { fetchApi, type PartitionData } from '#protocol/generated/fetch';
 import { WeirError } from '#runtime/errors';
 import { FetchSessions, FIRST_TOPIC_ID_VERSION } from '../fetch-sessions.ts';
 import { CLOSE_CONNECTION, defineHandler } from '../handler.ts';
@@ -18,6 +18,8 @@ const SESSION_ERRORS: readonly number[] = [
   ErrorCode.INVALID_FETCH_SESSION_EPOCH,
   ErrorCode.FETCH_SESSION_TOPIC_ID_ERROR,
 ];
+
+type PartitionAnswer = Outgoing<PartitionData> & Pick<PartitionData, 'highWatermark'> & { records: Buffer };
 
 export const fetch = defineHandler({
   api: fetchApi,
@@ -51,7 +53,7 @@ export const fetch = defineHandler({
     const served = (
       { partition }: PartitionRead,
       { batches, startOffset, endOffset, stableOffset, aborted = [] }: Fetched,
-    ) => ({
+    ): PartitionAnswer => ({
       partitionIndex: partition,
       highWatermark: endOffset,
       lastStableOffset: stableOffset,
@@ -59,7 +61,7 @@ export const fetch = defineHandler({
       abortedTransactions: isolation === 'committed' ? aborted : null,
       records: batches,
     });
-    const refused = (read: PartitionRead, error: WeirError) => {
+    const refused = (read: PartitionRead, error: WeirError): PartitionAnswer => {
       const { errorCode } = context.errorOf(error);
       const isTooNew = errorCode === ErrorCode.KAFKA_STORAGE_ERROR && version < FIRST_STORAGE_ERROR_VERSION;
       return {
@@ -70,10 +72,7 @@ export const fetch = defineHandler({
         records: NO_BYTES,
       };
     };
-    const responses = new Map<
-      string,
-      { topic: string; topicId: string; partitions: ReturnType<typeof served | typeof refused>[] }
-    >();
+    const responses = new Map<string, { topic: string; topicId: string; partitions: PartitionAnswer[] }>();
     outcomes.forEach((outcome, index) => {
       const answer = outcome instanceof WeirError ? refused(reads[index]!, outcome) : served(reads[index]!, outcome);
       if (!plan.isNews(index, answer)) return;
