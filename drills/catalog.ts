@@ -1,6 +1,7 @@
 /** The drills that there are. This file loads with every command, so each drill is imported only when it runs. */
 import type { Command } from 'commander';
 import { parsedBy } from '#cli/arguments';
+import type { CredentialOptions } from '#cli/remote/credentials';
 import { refusal, sizeBetween } from '#cli/settings/values';
 import { addCostOptions } from './cost/options.ts';
 import type { Drill } from './drill.ts';
@@ -8,7 +9,7 @@ import { addLoadOptions, addPaceOptions } from './load/options.ts';
 
 export const DEFAULT_TIMEOUT_MS = 120_000;
 
-export interface DrillOptions {
+export interface DrillOptions extends CredentialOptions {
   quick?: boolean;
   /** The folder for the reports. */
   out: string;

@@ -1,6 +1,7 @@
 /** `weir drill`. This file loads with every command, so it stays light. */
 import type { Command } from 'commander';
 import { parsedBy } from '#cli/arguments';
+import { addCredentialOptions } from '#cli/remote/credentials';
 import { formatDuration } from '#cli/remote/values';
 import { durationBetween, oneOf, parseListener, parsePath } from '#cli/settings/values';
 import { formatAddress } from '#runtime/network';
@@ -42,7 +43,7 @@ export function addDrillCommand(program: Command): void {
     const command = addCommon(parent, name, entry.promise);
     // WEIR_SERVER is not read: load goes to a user's cluster only when they ask for it.
     if (entry.runsOn === 'any')
-      command.option('--server <host:port,...>', 'gRPC listeners of your cluster', parseServers);
+      addCredentialOptions(command).option('--server <host:port,...>', 'gRPC listeners of your cluster', parseServers);
     entry.addOptions?.(command);
     command.action(async (options: DrillOptions) => (await import('./main.ts')).runOne(name, options));
   }

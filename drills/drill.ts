@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { withBroker } from '#cli/remote/call';
+import { securityOf } from '#cli/remote/credentials';
 import { counted } from '#cli/remote/output';
 import { refusal } from '#cli/settings/values';
 import { type Client, type ClientOptions, connect, type Topics } from '#client/index';
@@ -84,6 +85,7 @@ export class Drill<Options extends DrillOptions = DrillOptions> {
       servers: [...new Set([...server, ...brokers.map(({ grpcAddress }) => grpcAddress).filter(Boolean)])],
       bootstrap: brokers.map(({ kafkaAddress }) => kafkaAddress),
       metricsUrls: this.options.metrics ?? [],
+      security: securityOf(this.options),
     };
   }
 

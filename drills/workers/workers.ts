@@ -130,13 +130,10 @@ export async function run(drill: Drill<LoadOptions>): Promise<void> {
   await Promise.all(workers.map((worker) => worker.kill()));
   isStuck = () => false;
   startWorkers();
-  const publishedBefore = ledger.size;
-  await drill.until('the held jobs to come back', async () => {
-    const held = Array.from({ length: publishedBefore - doomed }, (_, at) => doomed + at);
-    return held.every((sequence) => ledger.isDone(sequence)) || backlogOf(await weir.queues.stats(subscription)) === 0;
-  });
+  const behindDoomed = publish('doomed');
+  await drill.until('the job behind one that was held', () => ledger.isDone(behindDoomed));
   restarted();
-  report.figure('recovery', 'From the kill until the held jobs are done', (report.nowMs() - killedAtMs) / 1000, 's');
+  report.figure('recovery', 'From the kill until a held key goes on', (report.nowMs() - killedAtMs) / 1000, 's');
   await phase();
 
   const buried = report.fault('A poison record fails every attempt');
