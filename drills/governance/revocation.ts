@@ -6,7 +6,6 @@ const TOPIC = 'live';
 const RIGHTS = [`read topic ${TOPIC}`, 'read group *'];
 const PROMISED_MS = 5000;
 const PUBLISH_INTERVAL_MS = 50;
-const REVOKED = 'after the revocation';
 
 interface Stream {
   readonly name: string;
@@ -54,6 +53,7 @@ async function rehearse(stage: Stage, what: 'ACL' | 'user', revoke: (user: User)
   const { drill, admin } = stage;
   const { report } = drill;
   const label = `${what.toLowerCase()}-loser`;
+  const lateValue = `after revoking the ${what}`;
   const user = await stage.newUser(label, RIGHTS);
   const streams = await startStreams(stage, user, label);
   const publishUntil = (goal: string, value: string, isReached: (stream: Stream) => boolean): Promise<unknown> =>
@@ -68,7 +68,7 @@ async function rehearse(stage: Stage, what: 'ACL' | 'user', revoke: (user: User)
   report.fault(`The ${what} is revoked`);
   const startMs = performance.now();
   await revoke(user);
-  await publishUntil('every stream to end', REVOKED, ({ end }) => end !== undefined);
+  await publishUntil('every stream to end', lateValue, ({ end }) => end !== undefined);
   faults.push(...streams.flatMap(({ name, end }) => (end?.cause === 'ok' ? `${name} ended without an error` : [])));
   report.checkNone(
     `A revoked ${what} ends running streams`,
@@ -77,7 +77,7 @@ async function rehearse(stage: Stage, what: 'ACL' | 'user', revoke: (user: User)
   );
 
   const slowestMs = Math.round(Math.max(...streams.map(({ end }) => end!.atMs)) - startMs);
-  const late = streams.filter(({ values }) => values.includes(REVOKED)).map(({ name }) => name);
+  const late = streams.filter(({ values }) => values.includes(lateValue)).map(({ name }) => name);
   report.figure(
     `${what.toLowerCase()}RevocationMs`,
     `From revoking the ${what} to the end of the last stream`,

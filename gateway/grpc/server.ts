@@ -56,6 +56,7 @@ export class GrpcServer {
     private readonly runtime: Runtime,
     private readonly broker: Broker,
   ) {
+    broker.access.onChange(() => runtime.clock.defer(() => this.checkIdentities()));
     this.server = new Server({
       'grpc.enable_channelz': 0,
       'grpc.max_receive_message_length': limits.MAX_REQUEST_BYTES,
@@ -136,9 +137,13 @@ export class GrpcServer {
     );
   }
 
+  private checkIdentities(): void {
+    for (const call of this.calls.keys()) call.checkIdentity();
+  }
+
   private scheduleCheck(): void {
     this.checkTimer = this.runtime.clock.after(CHECK_INTERVAL_MS, () => {
-      for (const call of this.calls.keys()) call.checkIdentity();
+      this.checkIdentities();
       for (const [socket, stranger] of this.strangers) {
         stranger.waitedMs += CHECK_INTERVAL_MS;
         if (stranger.caller.hasLoggedIn) this.strangers.delete(socket);

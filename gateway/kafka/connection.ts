@@ -143,6 +143,12 @@ export class Connection implements SocketEvents, ExchangeOwner, BudgetUser {
     this.wake();
   }
 
+  /** Closes the connection if its user has been deleted. */
+  checkIdentity(): void {
+    const lapse = this.state === 'open' ? this.login.lapse() : undefined;
+    if (lapse) this.refuse(lapse.message);
+  }
+
   /** Closes now, and tells the running requests to give up. */
   destroy(reason: string): void {
     this.logOnce(reason);

@@ -95,6 +95,7 @@ class Connections implements ConnectionHost {
   attach(broker: Broker): void {
     if (this.isStopping) return;
     this.broker = broker;
+    broker.access.onChange(() => this.runtime.clock.defer(() => this.open.forEach((each) => each.checkIdentity())));
     this.registerMetrics();
     this.scheduleCheck();
     for (const { socket, entrance } of this.early.splice(0)) this.accept(socket, entrance);

@@ -8,7 +8,7 @@ import { heartbeat, produce, withGateway } from '../kafka-gateway/rig.ts';
 describe('a Kafka connection', () => {
   test('that does not log in is closed in time, or at once if it claims much', () =>
     withGateway({ attach: 'later' }, async (rig) => {
-      rig.gateway.attach({ authentication: { isRequired: true, mechanisms: ['PLAIN'] } });
+      rig.gateway.attach({ access: { onChange() {} }, authentication: { isRequired: true, mechanisms: ['PLAIN'] } });
       const [silent, large] = [await rig.connect(), await rig.connect()];
       large.send(produce(1, 100_000).subarray(0, 100));
       await rig.world.sleep(9000);

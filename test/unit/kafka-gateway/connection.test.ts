@@ -147,7 +147,7 @@ describe('life cycle', () => {
       client.send(heartbeat(1));
       await rig.settle();
       expect(client.answered).toEqual([]);
-      rig.gateway.attach({ authentication: { isRequired: false } });
+      rig.gateway.attach({ access: { onChange() {} }, authentication: { isRequired: false } });
       await rig.settle();
       expect(client.answered).toEqual([1]);
     }));

@@ -114,7 +114,7 @@ export function withGateway({ limits = {}, seed = 1, pieceBytes = 4096, attach =
   return world.run(async () => {
     const runtime = { ...server.runtime, network: { listen } };
     rig.gateway = await serveKafka(runtime, { host: 'broker', port: 0 }, { limits, handlers });
-    if (attach === 'at once') rig.gateway.attach({ authentication: { isRequired: false } });
+    if (attach === 'at once') rig.gateway.attach({ access: { onChange() {} }, authentication: { isRequired: false } });
     await scenario(rig);
   });
 }
