@@ -93,7 +93,7 @@ function bearerLogin(properties: Properties, jaas: Map<string, string>): Login['
 }
 
 export function loginOf(properties: Properties): Login {
-  const mechanism = (properties.get('sasl.mechanism', 'sasl.mechanisms') ?? 'GSSAPI').toUpperCase();
+  const mechanism = properties.get('sasl.mechanism', 'sasl.mechanisms')?.toUpperCase() || 'not set, which means GSSAPI';
   const jaas = jaasOptions(properties.get('sasl.jaas.config') ?? '');
   if (mechanism === 'OAUTHBEARER') return { mechanism, run: bearerLogin(properties, jaas) };
   if (!['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'].includes(mechanism)) {
