@@ -7,6 +7,7 @@ import { checkContinuity, originOf } from './continuity.ts';
 import { type SourceGroup, readGroups } from './kafka/groups.ts';
 import { nameOf } from './kafka/source.ts';
 import { importPositions } from './positions.ts';
+import { Cursor, sourceRecords } from './records.ts';
 import { select } from './selection.ts';
 import { type Sides, patiently, say, sum } from './sides.ts';
 import type { ImportDetails } from './target.ts';
@@ -34,6 +35,29 @@ export function checkNoMembers(groups: readonly SourceGroup[], topic: string): v
   if (!busy) return;
   const members = busy.memberCount === undefined ? 'members' : counted(busy.memberCount, 'member');
   throw refusal(`the group ${busy.id}, which reads ${topic}, still has ${members} on Kafka; stop them first`);
+}
+
+/** Kafka drops whole segments, so it keeps records that Weir's retention has taken already. */
+async function checkNoneDropped(
+  { source, target }: Sides,
+  groups: readonly SourceGroup[],
+  topic: string,
+): Promise<void> {
+  const copy = await target.describe(topic);
+  const { partitions } = originOf(copy, await source.layout([topic]));
+  const starts = await source.offsets(partitions, 'start');
+  for (const { id, positions } of groups) {
+    for (const { partition, offset } of positions.get(topic) ?? []) {
+      const [from, kept] = [partitions[partition], copy.partitions[partition]];
+      if (!from || !kept) continue;
+      const dropped = { startOffset: Math.max(offset, starts[partition]!), endOffset: kept.startOffset };
+      const unread = await new Cursor(sourceRecords(source, from, dropped)).load();
+      if (!unread) continue;
+      const span = `offsets ${unread.offset} to ${kept.startOffset - 1} of ${nameOf(from)}`;
+      const remedy = 'let it read them on Kafka, or move or delete its offsets there';
+      throw refusal(`the group ${id} has yet to read ${span}, which Weir no longer has; ${remedy}`);
+    }
+  }
 }
 
 async function endsAtSource({ source, target }: Sides, topic: string): Promise<number[]> {
@@ -130,6 +154,7 @@ export async function cutover(
   for (const topic of topics) await patiently(() => checkReady(sides, topic, firstEnds.get(topic)!));
   const groups = await patiently(() => readGroups(sides.source, { awaited: topics }));
   for (const topic of topics) checkNoMembers(groups, topic);
+  for (const topic of topics) await patiently(() => checkNoneDropped(sides, groups, topic));
   const results: CutOver[] = [];
   try {
     for (const topic of topics)

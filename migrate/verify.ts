@@ -25,6 +25,8 @@ export interface Verdict extends Comparison {
   topic: string;
   /** Offsets that were not compared: not copied yet, or in an open transaction. */
   pendingOffsets: number;
+  /** Offsets that Kafka still has, and that retention or a trim has taken from Weir. */
+  droppedOffsets: number;
 }
 
 function note(result: Comparison, difference: string): void {
@@ -77,6 +79,7 @@ async function verifyTopic({ source, target }: Sides, topic: string): Promise<Ve
     differenceCount: 0,
     differences: [],
     pendingOffsets: 0,
+    droppedOffsets: 0,
   };
   for (const partition of partitions) {
     const name = nameOf(partition);
@@ -88,6 +91,7 @@ async function verifyTopic({ source, target }: Sides, topic: string): Promise<Ve
     const startOffset = Math.max(start, ours.startOffset);
     const endOffset = Math.min(stable, ours.stableOffset, sharedEnd);
     result.pendingOffsets += Math.max(0, sharedEnd - Math.max(startOffset, endOffset));
+    result.droppedOffsets += Math.max(0, Math.min(ours.startOffset, sharedEnd) - start);
     const copiedEnd = copy.stage === 'copying' ? ours.endOffset : sharedEnd;
     if (end < copiedEnd) note(result, `${name}: Kafka ends at ${end}, and was copied up to ${copiedEnd}`);
     if (copiedEnd > 0 && start > copiedEnd && copy.stage === 'copying') {
@@ -113,10 +117,11 @@ function linesOf(verdicts: Verdict[]): string[] {
     each.equalRecords,
     each.compactedRecords,
     each.pendingOffsets,
+    each.droppedOffsets,
     each.differenceCount,
   ]);
   return [
-    ...table(['TOPIC', 'EQUAL', 'COMPACTED', 'NOT YET COPIED', 'DIFFERENT'], rows),
+    ...table(['TOPIC', 'EQUAL', 'COMPACTED', 'NOT YET COPIED', 'DROPPED ON WEIR', 'DIFFERENT'], rows),
     ...verdicts.flatMap(({ differences }) => differences),
   ];
 }
