@@ -144,6 +144,13 @@ export class Access {
     );
   }
 
+  /** Whether any topic's replay limit binds it. */
+  hasReplayLimit(principal: Principal): boolean {
+    return (
+      !this.isAdministrator(principal) && [principal.name, ANY_USER].some((name) => this.replaysOf(name).length > 0)
+    );
+  }
+
   /** Records a change that has been made. */
   audit(principal: Principal, event: AuditEvent): void {
     if (this.isEnforced && !principal.isBroker) this.trail.record(principal, event);

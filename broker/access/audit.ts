@@ -40,7 +40,9 @@ interface Window {
   omittedCount: number;
 }
 
-function shortened(_key: string, value: unknown): unknown {
+function shortened(key: string, value: unknown): unknown {
+  // Details may be parts of a Protobuf message.
+  if (key === '$typeName') return undefined;
   const isLong = typeof value === 'string' && value.length > MAX_EVENT_TEXT_LENGTH;
   return isLong ? `${value.slice(0, MAX_EVENT_TEXT_LENGTH)}…` : value;
 }

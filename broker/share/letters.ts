@@ -5,6 +5,7 @@ import { configsOf, configValue } from '../groups/configs.ts';
 import type { Death } from '../queues/core/machine.ts';
 import type { Origin } from '../queues/dead-letter.ts';
 import { shareGroupOf } from './naming.ts';
+import { DEAD_LETTER_COPYING } from './subscriptions.ts';
 
 const MESSAGES: Record<Death['reason'], string> = {
   rejected: 'The consumer rejected the record',
@@ -22,7 +23,7 @@ export interface LetterForm {
 export function shareLetterForm(view: View, { subscription, topic, partition }: Origin): LetterForm | undefined {
   const group = shareGroupOf({ name: subscription });
   if (group === undefined) return undefined;
-  const hasRecord = configValue(configsOf(view, group), 'errors.deadletterqueue.copy.record.enable') === 'true';
+  const hasRecord = configValue(configsOf(view, group), DEAD_LETTER_COPYING) === 'true';
   return {
     hasRecord,
     restate(letter, offset, { attempts, reason }) {

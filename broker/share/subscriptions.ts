@@ -12,6 +12,7 @@ import { DEAD_LETTERS_CONFIG } from '../topics/config-table.ts';
 import { shareGroupOf, subscriptionName } from './naming.ts';
 
 export const DEAD_LETTER_TOPIC = 'errors.deadletterqueue.topic.name';
+export const DEAD_LETTER_COPYING = 'errors.deadletterqueue.copy.record.enable';
 
 function settingsFor(configs: Configs, topic: TopicRow): SubscriptionSettings {
   const number = (name: string): number => Number(configValue(configs, name));

@@ -3,11 +3,11 @@ import type { Groups } from '#broker/groups/groups';
 import { NO_POSITION } from '#broker/groups/offsets';
 import type { TopicPartition } from '#broker/groups/types';
 import type { Principal } from '#broker/principal';
-import { DEAD_LETTER_TOPIC } from '#broker/share/subscriptions';
 import type { ConfigChange } from '#broker/topics/decisions';
 import type { WeirError } from '#runtime/errors';
 import { CLUSTER, type Operation, groupNamed, inWords, topicNamed } from '../model.ts';
 import { type GuardParts, OPEN, forEachDone, guard, maySee, screen } from './guard.ts';
+import { shareLettersRefusal } from './letters.ts';
 
 type GroupCall<Rest extends unknown[], Result> = (principal: Principal, name: string, ...rest: Rest) => Promise<Result>;
 
@@ -120,13 +120,11 @@ export function guardGroups(parts: GuardParts, groups: Groups): void {
   });
 }
 
-export function guardGroupConfigs({ access }: GuardParts, configs: GroupConfigs): void {
-  /** The broker writes dead letters for whoever named their topic. */
-  const refusalOf = (principal: Principal, { name, edits }: ConfigChange): WeirError | undefined => {
-    const letters = edits.find((edit) => edit.name === DEAD_LETTER_TOPIC)?.value?.trim();
-    const refusal = access.refusal(principal, 'alter-configs', groupNamed(name));
-    return refusal ?? (letters ? access.refusal(principal, 'write', topicNamed(letters)) : undefined);
-  };
+export function guardGroupConfigs(parts: GuardParts, configs: GroupConfigs): void {
+  const { access } = parts;
+  const refusalOf = (principal: Principal, change: ConfigChange): WeirError | undefined =>
+    access.refusal(principal, 'alter-configs', groupNamed(change.name)) ??
+    shareLettersRefusal(parts, principal, change);
 
   guard(configs, {
     list: (proceed, principal) =>

@@ -9,11 +9,12 @@ import { asRefusal } from '#broker/topics/outcome';
 import type { WeirError } from '#runtime/errors';
 import { type Operation, type Resource, groupNamed, topicNamed } from '../model.ts';
 import { guard, maySee } from './guard.ts';
-import { creationRefusal } from './ownership.ts';
+import { letterTopicRefusal } from './letters.ts';
 import { REPLAY_PRINCIPAL, horizonOf } from './replay.ts';
 import { type SeekParts, checkSeek, replayDenial } from './seeks.ts';
 
 const TOO_OLD = ', and the subscription holds some; seek it forward, or give it a time to live';
+const AS_LETTERS = ', as it could in a dead-letter topic of its choice';
 
 function resourceOf(name: string): Resource {
   return groupNamed(shareGroupOf({ name }) ?? name);
@@ -35,15 +36,16 @@ class SubscriptionChecks {
     return topic;
   }
 
-  /** The broker makes the subscription's own dead-letter topic for anyone. Any other takes the usual rights. */
-  requireLetterTopic(principal: Principal, name: string, letterTopic: string | undefined): void {
+  /** The broker makes the subscription's own dead-letter topic for anyone. Any other takes rights, and no replay limit. */
+  requireLetterTopic(principal: Principal, name: string, topic: string, letterTopic: string | undefined): void {
     if (!letterTopic) return;
     const existing = this.parts.context.metadata.view.topicByName(letterTopic);
     const takesLetters = !existing || existing.configs[DEAD_LETTERS_CONFIG] === 'true';
     if (takesLetters && letterTopic === defaultSettings(name).deadLetterTopic) return;
-    this.parts.access.require(principal, 'write', topicNamed(letterTopic));
-    const refusal = existing ? undefined : creationRefusal(this.parts, principal, { name: letterTopic });
+    const refusal = letterTopicRefusal(this.parts, principal, letterTopic);
     if (refusal) throw refusal;
+    if (horizonOf(this.parts, principal, topic) !== undefined)
+      throw replayDenial(this.parts, principal, topic, AS_LETTERS);
   }
 
   /** The deliveries that the principal may have now. The others are released uncounted, for another worker. */
@@ -131,7 +133,12 @@ export function guardQueues(parts: SeekParts, queues: Queues): void {
       const { name, topic, from = { at: 'latest' }, settings } = subscription;
       access.require(principal, 'alter-configs', groupNamed(name));
       access.require(principal, 'read', topicNamed(topic));
-      checks.requireLetterTopic(principal, name, settings?.deadLetterTopic ?? defaultSettings(name).deadLetterTopic);
+      checks.requireLetterTopic(
+        principal,
+        name,
+        topic,
+        settings?.deadLetterTopic ?? defaultSettings(name).deadLetterTopic,
+      );
       await checkSeek(parts, principal, topic, from);
       const created = await proceed(principal, subscription, options);
       audit(principal, 'create', name, { topic, from, settings: withoutFilterValues(settings) });
@@ -139,8 +146,8 @@ export function guardQueues(parts: SeekParts, queues: Queues): void {
     },
 
     async update(proceed, principal, name, settings, options) {
-      await checks.require(principal, 'alter-configs', name);
-      checks.requireLetterTopic(principal, name, settings.deadLetterTopic);
+      const topic = await checks.require(principal, 'alter-configs', name);
+      checks.requireLetterTopic(principal, name, topic, settings.deadLetterTopic);
       const updated = await proceed(principal, name, settings, options);
       audit(principal, 'update', name, withoutFilterValues(settings));
       return updated;

@@ -119,7 +119,9 @@ export function guardTopics(parts: GuardParts, topics: Topics): void {
       access.refusal(principal, 'alter-configs', CLUSTER) ?? proceed(principal, change),
 
     async newProducerId(proceed, principal) {
-      if (!access.allowsSome(principal, 'write', 'topic')) access.require(principal, 'idempotent-write', CLUSTER);
+      if (!access.allowsSome(principal, 'write', 'topic') && !access.allows(principal, 'idempotent-write', CLUSTER)) {
+        throw access.deny(principal, CLUSTER, 'write any topic');
+      }
       return proceed(principal);
     },
 

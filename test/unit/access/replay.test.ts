@@ -110,3 +110,26 @@ test('a limit does not make a trim take more than was asked', () =>
     });
     expect(starts).toEqual([{ partition: 0, offset: 0 }]);
   }));
+
+test('older records cannot be sent as dead letters to a topic that the principal reads', () =>
+  limited([['old', 'a']], async (queue, broker) => {
+    await grant(broker, 'allow all topic dlq.mine');
+    const settings = { deadLetterTopic: 'dlq.mine', ttlMs: 1000, onExpiry: 'dead-letter' };
+    const updated = await outcomeOf(broker.queues.update(ALICE, 'work', settings));
+    await outcomeOf(broker.queues.receive(ALICE, 'work', { maxRecords: 9, waitMs: 1000 }));
+    await queue.sleep(5000);
+    expect([updated, await fetchValues(broker, ALICE, 'dlq.mine').catch(() => [])]).toEqual([DENIED, []]);
+    expect(await outcomeOf(broker.queues.create(ALICE, { name: 'q', topic: 'jobs', settings }))).toBe(DENIED);
+    for (const deadLetterTopic of ['', 'dlq.work']) {
+      expect(await outcomeOf(broker.queues.update(ALICE, 'work', { deadLetterTopic }))).toBe('ok');
+    }
+
+    const configure = (principal, name, value) => {
+      const edits = [{ name: `errors.deadletterqueue.${name}`, value }];
+      return outcomeOf(broker.groups.configs.configure(principal, [{ name: 'g', mode: 'edit', edits }]));
+    };
+    expect(await configure(ALICE, 'topic.name', 'dlq.mine')).toBe('GROUP_AUTHORIZATION_FAILED');
+    expect(await configure(ALICE, 'copy.record.enable', ' TRUE')).toBe('GROUP_AUTHORIZATION_FAILED');
+    expect(await configure(ALICE, 'copy.record.enable', 'false')).toBe('ok');
+    expect(await configure(ADMIN, 'topic.name', 'dlq.mine')).toBe('ok');
+  }));

@@ -178,11 +178,38 @@ test('dead letters cannot be aimed at a topic that the principal may not write',
     expect(await outcomeOf(broker.groups.configs.configure(ALICE, [{ name: 'g', mode: 'edit', edits }]))).toBe(DENIED);
   }));
 
+test("a share group's dead letters are aimed only by a reader of its topics", () =>
+  enforced(async ({ broker }) => {
+    await broker.shares.seek(ADMIN, 'g', [{ name: 'jobs', offsets: [{ partition: 0, offset: 0 }] }]);
+    await grant(broker, 'allow alter-configs group g', 'allow all topic dlq.mine', 'allow write topic dlq.missing');
+    const configure = (configs) =>
+      outcomeOf(broker.groups.configs.configure(ALICE, [{ name: 'g', mode: 'edit', edits: editsOf(configs) }]));
+    const aim = async () => [
+      await configure({ 'errors.deadletterqueue.topic.name': 'dlq.mine' }),
+      await configure({ 'errors.deadletterqueue.copy.record.enable': 'true' }),
+    ];
+    expect(await aim()).toEqual([DENIED, DENIED]);
+    expect(await configure({ 'share.delivery.count.limit': '3' })).toBe('ok');
+    await grant(broker, 'allow read topic jobs');
+    expect(await aim()).toEqual(['ok', 'ok']);
+    expect(await configure({ 'errors.deadletterqueue.topic.name': 'dlq.missing' })).toBe(DENIED);
+  }));
+
+test('a principal that may write no topic is told so when it asks for a producer id', () =>
+  enforced(async ({ broker }) => {
+    await expect(broker.topics.newProducerId(ALICE)).rejects.toMatchObject({
+      code: 'CLUSTER_AUTHORIZATION_FAILED',
+      message: 'User:alice may not write any topic',
+    });
+  }));
+
 test('the audit topic has changes and a bounded number of denials, no key, and takes no writes', () =>
   enforced(async (queue) => {
     const { broker } = queue;
     await grant(broker, 'allow all topic *');
     await broker.queues.update(ADMIN, 'work', { filters: [{ header: null, test: 'equals', values: ['private-key'] }] });
+    const edits = [{ $typeName: 'weir.v1.ConfigEntry', name: 'retention.ms', value: '-1' }];
+    await broker.topics.configure(ADMIN, [{ name: 'jobs', mode: 'edit', edits }]);
     await broker.queues.purge(ADMIN, 'work');
     await broker.queues.redrive(ADMIN, 'work');
     await broker.erasures.start(ALICE, { topic: 'jobs', key: Buffer.from('private-key') });
@@ -190,8 +217,8 @@ test('the audit topic has changes and a bounded number of denials, no key, and t
       broker.access.refusal(ALICE, 'read', { type: 'group', name: `g${count}` });
     const events = await auditOf(queue);
     expect([...new Set(events.map(({ action }) => action))]).toEqual([
-      ...['topic.create', 'subscription.create', 'acl.create', 'subscription.update', 'subscription.purge'],
-      ...['subscription.redrive', 'topic.erase', 'denied', 'denials.omitted'],
+      ...['topic.create', 'subscription.create', 'acl.create', 'subscription.update', 'topic.configure'],
+      ...['subscription.purge', 'subscription.redrive', 'topic.erase', 'denied', 'denials.omitted'],
     ]);
     expect(events.filter(({ action }) => action === 'denied')).toHaveLength(20);
     expect(events.at(-1).details).toEqual({ count: 980 });
@@ -199,7 +226,7 @@ test('the audit topic has changes and a bounded number of denials, no key, and t
       principal: ALICE.name,
       host: ALICE.host,
     });
-    expect(JSON.stringify(events)).not.toContain('private-key');
+    expect(JSON.stringify(events)).not.toMatch(/private-key|typeName/);
     expect(broker.access.operationsOn(ALICE, topicNamed(AUDIT_TOPIC))).toEqual([
       'read',
       'describe',
