@@ -12,7 +12,7 @@ spec:
   selector: {{- include "weir.selector" $broker | nindent 4 }}
   ports:
     - { name: kafka, port: 9092, targetPort: kafka }
-    - { name: grpc, port: 9095, targetPort: grpc, appProtocol: kubernetes.io/h2c }
+    - { name: grpc, port: 9095, targetPort: grpc, appProtocol: {{ ternary "kubernetes.io/h2c" "https" (empty $v.tls.existingSecret) }} }
     - { name: http, port: 9090, targetPort: http }
 ---
 apiVersion: v1
