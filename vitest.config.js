@@ -16,6 +16,8 @@ export default defineConfig({
   test: {
     // Tests of real processes wait as much as they work. More workers than cores would starve brokers of their leases.
     maxWorkers: availableParallelism(),
+    // Reading a machine's extra certificates costs each Node process that a test starts a fifth of a second.
+    env: { NODE_EXTRA_CA_CERTS: '' },
     restoreMocks: true,
     experimental: { fsModuleCache: true },
     expect: { poll: { timeout: 20_000 } },

@@ -9,7 +9,10 @@ metadata:
   labels: {{- include "weir.labels" $broker | nindent 4 }}
 spec:
   serviceName: {{ $name }}-brokers
-  {{- if not $v.autoscaling.enabled }}
+  {{- if $v.autoscaling.enabled }}
+  # The autoscaler's present count. Without any, Kubernetes would go down to one broker.
+  replicas: {{ dig "spec" "replicas" $v.autoscaling.minReplicas (lookup "apps/v1" "StatefulSet" .Release.Namespace $name) }}
+  {{- else }}
   replicas: {{ $v.replicas }}
   {{- end }}
   # After a full outage a broker may need another's copy of its WAL, so none may wait for another to be ready.

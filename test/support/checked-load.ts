@@ -150,7 +150,7 @@ export class CheckedLoad {
     try {
       const logs: StoredRecord[][] = this.history.shown.map(() => []);
       for (const [partition, log] of logs.entries()) {
-        while (!(await this.persist(() => this.readOn(cluster, partition, log), cluster)));
+        while ((await this.persist(() => this.readOn(cluster, partition, log), cluster)) === false);
       }
       const faults = judge(this.history, logs, loss === 'tail' ? logs.map((log) => log.length) : []);
       faults.push(...(await this.commitFaults(cluster)));

@@ -37,9 +37,9 @@ export class WeirExited extends Error {
 const running = new Set<ChildProcess>();
 process.once('exit', () => running.forEach((child) => child.kill('SIGKILL')));
 
-/** This process's environment, less whatever would configure a broker or lead the AWS SDK off this machine. */
+/** This process's environment, less whatever would configure a broker, slow its start or lead the AWS SDK off this machine. */
 export function cleanEnvironment(): Record<string, string | undefined> {
-  const inherited = Object.entries(process.env).filter(([name]) => !/^(WEIR|AWS)_/.test(name));
+  const inherited = Object.entries(process.env).filter(([name]) => !/^(WEIR_|AWS_|NODE_EXTRA_CA_CERTS$)/.test(name));
   return { ...Object.fromEntries(inherited), AWS_EC2_METADATA_DISABLED: 'true' };
 }
 

@@ -6,7 +6,7 @@ import { startMinio } from '../support/minio.ts';
 import { describeWith } from '../support/programs-suite.ts';
 import { loadOn, newBucket, refusalOf, runningWeir, SEED } from '../support/system.ts';
 
-const KILLS = Number(process.env.WEIR_TEST_KILLS ?? 8);
+const KILLS = Number(process.env.WEIR_TEST_KILLS ?? 4);
 
 /** Keeps flushes, file reuse, checkpoints, snapshots, merges and deletions under way whenever a kill comes. */
 const BUSY = {

@@ -149,6 +149,7 @@ await describeWith(['helm', 'kube-apiserver', 'etcd', 'kcat'], 'the chart', () =
     }
     const { sets } = await install('production', PRODUCTION);
     expect(Object.keys(sets)).toEqual(['weir']);
+    expect(sets.weir.replicas).toBe(3);
     const [{ readinessProbe, env }] = sets.weir.template.spec.containers;
     expect(readinessProbe.httpGet.scheme).toBe('HTTPS');
     expect(env.find(({ name }) => name === 'WEIR_ADMIN_PASSWORD').valueFrom.secretKeyRef.name).toBe('admin');

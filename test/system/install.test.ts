@@ -26,6 +26,7 @@ const clone = join(scratch, 'clone');
 beforeAll(() => {
   for (const path of [
     ...sourceFolders,
+    'console',
     'bin',
     'scripts',
     'package.json',
