@@ -4,6 +4,9 @@ import { createInterface } from 'node:readline';
 import { expect, onTestFinished } from 'vitest';
 import { program } from './programs.ts';
 
+/** How franz-go tells of a coordinator that stays dead through its retries. It then rejoins by itself. */
+const COORDINATOR_DOWN = /^unable to join group session: .*(connection refused|connection reset|EOF)/;
+
 /** Resolves once a record has been produced and consumed. */
 export async function startWitness(brokers: string[], name = 'witness') {
   const child = spawn(await program('go-clients'), ['witness', brokers.join(','), name], {
@@ -22,7 +25,7 @@ export async function startWitness(brokers: string[], name = 'witness') {
       const ackedSet = new Set(acked);
       expect({
         failedSends: [...new Set(failedSends)],
-        failedPolls: [...new Set(failedPolls)],
+        failedPolls: [...new Set(failedPolls)].filter((message) => !COORDINATOR_DOWN.test(message)),
         acked: acked.length,
         neverConsumed: acked.filter((place) => !consumed[place]).slice(0, 10),
         neverAcknowledged: Object.keys(consumed)
