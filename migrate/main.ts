@@ -44,10 +44,10 @@ function companyOf(sides: Sides, options: SidesOptions & CompanyOptions): (topic
     throw refusal('--registry needs --source-registry, or schema.registry.url in the properties');
   if (from && !options.registry) say("Schemas are not copied: give the URL of Weir's registry with --registry");
   const { username, password, token } = securityOf(options);
-  const authorization = (): string | undefined =>
+  const authorization = async (): Promise<string | undefined> =>
     username
       ? basic(`${username}:${password}`)
-      : token && `Bearer ${typeof token === 'string' ? token : String(token())}`;
+      : token && `Bearer ${typeof token === 'string' ? token : await token()}`;
   const schemas =
     from && options.registry ? new SchemaCopier(from, new Registry(options.registry, authorization)) : undefined;
   const acls = options.acls ? new AclCopier(sides) : undefined;

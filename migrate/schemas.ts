@@ -17,7 +17,7 @@ export class Registry {
 
   constructor(
     url: string,
-    private readonly authorization: () => string | undefined,
+    private readonly authorization: () => Promise<string | undefined> | string | undefined,
   ) {
     const parsed = URL.canParse(url) ? new URL(url) : undefined;
     if (!parsed?.protocol.startsWith('http') || parsed.username) {
@@ -30,7 +30,7 @@ export class Registry {
 
   /** Undefined if there is no such thing to get or delete. */
   async ask<Answer>(method: string, path: string, body?: object): Promise<Answer | undefined> {
-    const authorization = this.authorization();
+    const authorization = await this.authorization();
     const response = await fetch(this.url + path, {
       method,
       headers: { 'content-type': 'application/vnd.schemaregistry.v1+json', ...(authorization && { authorization }) },

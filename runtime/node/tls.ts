@@ -153,7 +153,7 @@ export class TlsKeys {
     server.close = (done) => {
       this.servers.delete(server);
       for (const { socket } of shaking.values()) socket.destroy();
-      return close(done) as S;
+      return close(done);
     };
     this.servers.add(server);
     return server;

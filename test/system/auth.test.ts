@@ -273,7 +273,7 @@ test('quotas slow a client on both protocols, and tell Kafka clients for how lon
   const wire = closing(await connectKafkaAs(PLAIN_TEXT, ADMIN));
   const topic = await newTopic({ 'weir.durability': 'object' });
   const record = { value: 'x'.repeat(300_000) };
-  for (const _ of [1, 2, 3]) await asAdmin().publish(topic, record);
+  for (let count = 0; count < 3; count++) await asAdmin().publish(topic, record);
   const batch = { index: 0, records: batchOf([record.value]) };
   const write = { acks: -1, timeoutMs: 60_000, topicData: [{ name: topic, partitionData: [batch] }] };
   const partitions = [{ partition: 0, fetchOffset: 0, partitionMaxBytes: 1 }];

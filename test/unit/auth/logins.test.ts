@@ -82,7 +82,7 @@ test('after SaslHandshake version 0 the messages are bare, however short', async
 
 test('a live connection may log in again, but not as another user', async () => {
   const [user, wire] = [await newUser(), await newWire()];
-  for (const _ of [1, 2]) expect((await sasl(wire, 'PLAIN', plain(user))).error).toBe('NONE');
+  for (let count = 0; count < 2; count++) expect((await sasl(wire, 'PLAIN', plain(user))).error).toBe('NONE');
   expect(await listsBrokers(wire)).toBe(true);
   expect((await sasl(wire, 'PLAIN', plain(ADMIN))).error).toBe('SASL_AUTHENTICATION_FAILED');
   await wire.closed;
