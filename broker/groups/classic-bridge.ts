@@ -78,7 +78,8 @@ export function classicJoin(group: EpochGroup, request: JoinRequest, call: Epoch
   if (!subscription) throw inconsistent(`the member's subscription cannot be read`);
   const isNew = request.memberId === '';
   const memberId = isNew ? call.freshMemberId : request.memberId;
-  if (isNew && instanceId === null && request.admission === 'confirm-id') return { kind: 'member-id-required', memberId };
+  if (isNew && instanceId === null && request.admission === 'confirm-id')
+    return { kind: 'member-id-required', memberId };
 
   const former = isNew || instanceId === null ? group.find({ memberId, instanceId }) : group.identify(request);
   const next: EpochMember = {
@@ -111,7 +112,10 @@ export function classicJoin(group: EpochGroup, request: JoinRequest, call: Epoch
 export function classicSync(group: EpochGroup, request: SyncRequest, call: EpochCall): SyncResult {
   const member = identifyInGeneration(group, request);
   const [protocolType, protocolName] = [CONSUMER_PROTOCOL, member.classic.protocols[0]!.name];
-  if ((request.protocolType ?? protocolType) !== protocolType || (request.protocolName ?? protocolName) !== protocolName) {
+  if (
+    (request.protocolType ?? protocolType) !== protocolType ||
+    (request.protocolName ?? protocolName) !== protocolName
+  ) {
     throw inconsistent(`the member joined with the ${protocolType} protocol ${protocolName}`);
   }
   // A member with partitions to give up must learn of them, however old its epoch is.

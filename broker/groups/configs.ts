@@ -17,7 +17,11 @@ import { checkGroupId } from './validation.ts';
 export type Configs = Readonly<Record<string, string>>;
 
 /** Drafts what follows from a group's new configs, in the same entry. It may refuse them, before it drafts. */
-export type ConfigFollower = (draft: Draft | undefined, view: View, change: { groupId: string; configs: Configs }) => void;
+export type ConfigFollower = (
+  draft: Draft | undefined,
+  view: View,
+  change: { groupId: string; configs: Configs },
+) => void;
 
 export function configsOf(view: View, groupId: string): Configs {
   return view.groups.get(groupId)?.configs ?? {};

@@ -70,7 +70,9 @@ export function readEpochMember(reader: Reader): EpochMember {
 
 function writePartitions(writer: Writer, keys: Iterable<PartitionKey>, epochOf: (key: PartitionKey) => number): void {
   writer.compactArray(byTopic(keys), (_, { topicId, partitions }) =>
-    writer.uuid(topicId).compactArray(partitions, (_, each) => writer.varint(each).varint(epochOf(keyOf(topicId, each)))),
+    writer
+      .uuid(topicId)
+      .compactArray(partitions, (_, each) => writer.varint(each).varint(epochOf(keyOf(topicId, each)))),
   );
 }
 

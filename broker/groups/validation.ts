@@ -53,7 +53,8 @@ export function checkHeartbeat(groupId: string, request: EpochHeartbeat): void {
   demand(epoch >= (type === 'share' ? LEAVE_EPOCH : AWAY_EPOCH), `there is no member epoch ${epoch}`);
   demand(epoch !== AWAY_EPOCH || instanceId !== null, 'only a static member can keep its place while it is away');
   demand((topicNames?.length ?? 0) <= MAX_SUBSCRIBED_TOPICS, `a member names at most ${MAX_SUBSCRIBED_TOPICS} topics`);
-  if (epoch === JOIN_EPOCH && type === 'share') demand(Boolean(topicNames?.length), 'a joining member names its topics');
+  if (epoch === JOIN_EPOCH && type === 'share')
+    demand(Boolean(topicNames?.length), 'a joining member names its topics');
   if (epoch === JOIN_EPOCH && type === 'consumer') {
     demand(request.rebalanceTimeoutMs >= 0, 'a joining member gives its rebalance time-out');
     demand(request.owned?.length === 0, 'a joining member gives an empty list of partitions');

@@ -24,7 +24,8 @@ export function kafkaLibsOnPath(): string | undefined {
 
 async function fetchJars(folder: string): Promise<void> {
   const maven = findOnPath('mvn');
-  if (!maven) throw missingProgram('Apache Kafka', "put the bin folder of Kafka 4's download on PATH, or install Maven");
+  if (!maven)
+    throw missingProgram('Apache Kafka', "put the bin folder of Kafka 4's download on PATH, or install Maven");
   const dependencies = ARTIFACTS.map((each) => `<dependency>${coordinates(each)}</dependency>`).join('');
   const head = `<modelVersion>4.0.0</modelVersion>${coordinates(['weir', 'apache-kafka', '1'])}<packaging>pom</packaging>`;
   const pom = join(folder, 'pom.xml');

@@ -18,7 +18,10 @@ export interface Resource {
 }
 
 export function unknownResourceType({ resourceType }: Resource): WeirError {
-  return invalid('INVALID_REQUEST', `Only topics, groups and brokers have configs, not resources of type ${resourceType}`);
+  return invalid(
+    'INVALID_REQUEST',
+    `Only topics, groups and brokers have configs, not resources of type ${resourceType}`,
+  );
 }
 
 /** `changeOf` reads a topic's or group's part of the request, or says what is wrong with it. */
@@ -35,12 +38,17 @@ export async function alterResources<R extends Resource>(
     return change instanceof Error ? change : broker.topics.configureBroker(principal, change);
   });
   const changesOf = (type: number): ConfigChange[] =>
-    parts.filter((part, index): part is ConfigChange => !(part instanceof Error) && resources[index]!.resourceType === type);
+    parts.filter(
+      (part, index): part is ConfigChange => !(part instanceof Error) && resources[index]!.resourceType === type,
+    );
   const topics = (await broker.topics.configure(principal, changesOf(TOPIC_RESOURCE), { validateOnly })).values();
-  const groups = (await broker.groups.configs.configure(principal, changesOf(GROUP_RESOURCE), { validateOnly })).values();
+  const groups = (
+    await broker.groups.configs.configure(principal, changesOf(GROUP_RESOURCE), { validateOnly })
+  ).values();
   const responses = resources.map(({ resourceType, resourceName }, index) => {
     const part = parts[index];
-    const outcome: unknown = part instanceof Error ? part : (resourceType === TOPIC_RESOURCE ? topics : groups).next().value;
+    const outcome: unknown =
+      part instanceof Error ? part : (resourceType === TOPIC_RESOURCE ? topics : groups).next().value;
     return { resourceType, resourceName, ...statusOf(outcome, context) };
   });
   return { responses };

@@ -87,7 +87,8 @@ export class FetchSessions {
       return session && this.update(session, wanted) ? planOf(session) : { sessionId: 0, wanted, isNews: () => true };
     }
     if (known?.id !== sessionId) throw invalid('FETCH_SESSION_ID_NOT_FOUND', 'this connection has no such session');
-    if (known.nextEpoch !== sessionEpoch) throw invalid('INVALID_FETCH_SESSION_EPOCH', 'the session is at another epoch');
+    if (known.nextEpoch !== sessionEpoch)
+      throw invalid('INVALID_FETCH_SESSION_EPOCH', 'the session is at another epoch');
     if (known.usesIds !== context.version >= FIRST_TOPIC_ID_VERSION) {
       throw invalid('FETCH_SESSION_TOPIC_ID_ERROR', 'a session names topics either by name or by id');
     }
@@ -130,7 +131,8 @@ export class FetchSessions {
     session.nextEpoch = (session.nextEpoch % MAX_INT32) + 1;
     this.partitions += session.entries.size - session.counted;
     session.counted = session.entries.size;
-    const fits = this.partitions <= MAX_SESSION_PARTITIONS && changes.every(({ topic }) => topic.length <= MAX_NAME_LENGTH);
+    const fits =
+      this.partitions <= MAX_SESSION_PARTITIONS && changes.every(({ topic }) => topic.length <= MAX_NAME_LENGTH);
     if (!fits) session.close();
     return fits;
   }

@@ -3,7 +3,13 @@ import { describe, expect, test } from 'vitest';
 import { readAssignment, writeAssignment } from '#broker/groups/subscription';
 import { consumerProtocolSubscription } from '#protocol/generated/consumer-protocol';
 import { Writer } from '#protocol/writer';
-import { configureGroup, describeConsumers, EpochMember, GROUP_RESOURCE, groupConfigs } from '../support/epoch-member.ts';
+import {
+  configureGroup,
+  describeConsumers,
+  EpochMember,
+  GROUP_RESOURCE,
+  groupConfigs,
+} from '../support/epoch-member.ts';
 import { commit, describeGroup, fetchOffset, fetchOffsets } from '../support/kafka-groups.ts';
 import { createTopic, deleteTopic, eventually, retry, TIMEOUT_MS } from '../support/kafka-requests.ts';
 import { uniqueName } from '../support/kafka-target.ts';
@@ -76,10 +82,16 @@ describe('rebalancing', () => {
     const prefix = uniqueName();
     const first = await createTopic(wire, { name: `${prefix}-1` });
     await createTopic(wire, { name: `${prefix}-1x` });
-    const member = await memberOf(undefined, { subscribedTopicNames: [], subscribedTopicRegex: `${prefix}-\\d` }).holding(1);
+    const member = await memberOf(undefined, {
+      subscribedTopicNames: [],
+      subscribedTopicRegex: `${prefix}-\\d`,
+    }).holding(1);
     const second = await createTopic(wire, { name: `${prefix}-2`, partitions: 2 });
     await member.holding(3);
-    await wire.call('CreatePartitions', { topics: [{ ...second, count: 4, assignments: null }], timeoutMs: TIMEOUT_MS });
+    await wire.call('CreatePartitions', {
+      topics: [{ ...second, count: 4, assignments: null }],
+      timeoutMs: TIMEOUT_MS,
+    });
     await member.holding(5);
     await deleteTopic(wire, { name: first.name });
     await member.holding(4);
@@ -117,12 +129,15 @@ describe('rebalancing', () => {
     expect(await errorOf(memberOf().join(fields))).toBe(error);
   });
 
-  weirOnly('a pattern that would take a backtracking engine for ever is quick; an enormous one is refused', async () => {
-    await createTopic(wire, { name: `${'a'.repeat(200)}-${uniqueName()}` });
-    await memberOf(undefined, { subscribedTopicRegex: '(a+)+b' }).holding(4);
-    const subscribedTopicRegex = `(${'abc'.repeat(1000)}){1000}`;
-    expect(await errorOf(memberOf().join({ subscribedTopicRegex }))).toBe('INVALID_REGULAR_EXPRESSION');
-  });
+  weirOnly(
+    'a pattern that would take a backtracking engine for ever is quick; an enormous one is refused',
+    async () => {
+      await createTopic(wire, { name: `${'a'.repeat(200)}-${uniqueName()}` });
+      await memberOf(undefined, { subscribedTopicRegex: '(a+)+b' }).holding(4);
+      const subscribedTopicRegex = `(${'abc'.repeat(1000)}){1000}`;
+      expect(await errorOf(memberOf().join({ subscribedTopicRegex }))).toBe('INVALID_REGULAR_EXPRESSION');
+    },
+  );
 });
 
 describe('offsets', () => {
@@ -150,7 +165,9 @@ describe('offsets', () => {
 
   test('an unknown topic id is said to be so', async () => {
     const groupId = uniqueName();
-    expect(await commit(wire, groupId, MISSING_TOPIC, { committedOffset: 1 }, { version: 10 })).toBe('UNKNOWN_TOPIC_ID');
+    expect(await commit(wire, groupId, MISSING_TOPIC, { committedOffset: 1 }, { version: 10 })).toBe(
+      'UNKNOWN_TOPIC_ID',
+    );
     expect(await fetchOffset(wire, groupId, MISSING_TOPIC, 10)).toMatchObject({ error: 'UNKNOWN_TOPIC_ID' });
   });
 
@@ -160,7 +177,9 @@ describe('offsets', () => {
     await member.commit(topic, 1);
     const deleteGroup = async () => (await wire.call('DeleteGroups', { groupsNames: [groupId] })).results[0].error;
     const topics = [{ name: topic.name, partitions: [{ partitionIndex: 0 }] }];
-    expect((await wire.call('OffsetDelete', { groupId, topics })).topics[0].partitions[0].error).toBe('GROUP_SUBSCRIBED_TO_TOPIC');
+    expect((await wire.call('OffsetDelete', { groupId, topics })).topics[0].partitions[0].error).toBe(
+      'GROUP_SUBSCRIBED_TO_TOPIC',
+    );
     expect(await deleteGroup()).toBe('NON_EMPTY_GROUP');
     expect(await errorOf(describeGroup(wire, groupId))).toBe('GROUP_ID_NOT_FOUND');
     await member.heartbeat({ memberEpoch: -1 });
@@ -178,7 +197,8 @@ describe('a live switch of protocols', () => {
     consumerProtocolSubscription.write(writer, subscription, 3);
     return { protocolType: 'consumer', protocols: [{ name: 'cooperative-sticky', metadata: writer.toBuffer() }] };
   }
-  const partitionsIn = ({ assignment }) => readAssignment(assignment).assignedPartitions.flatMap((each) => each.partitions);
+  const partitionsIn = ({ assignment }) =>
+    readAssignment(assignment).assignedPartitions.flatMap((each) => each.partitions);
 
   test('a classic member gives up half to a new one, and leads again once that has left', async () => {
     const classic = await newMember();

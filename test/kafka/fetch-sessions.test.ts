@@ -7,7 +7,11 @@ import { connect, weirOnly, wire } from './broker.ts';
 async function openSession(version?) {
   const [connection, topic] = [await connect(), await createTopic(wire, { partitions: 3 })];
   const all = [0, 1, 2].map((partition) => ({ partition }));
-  const { sessionId, responses } = await connection.call('Fetch', fetchRequest(topic, all, { sessionEpoch: 0 }), version);
+  const { sessionId, responses } = await connection.call(
+    'Fetch',
+    fetchRequest(topic, all, { sessionEpoch: 0 }),
+    version,
+  );
   expect([sessionId === 0, responses[0].partitions.length]).toEqual([false, 3]);
   let sessionEpoch = 1;
   const send = (changed = [], fields = {}) => {
@@ -52,5 +56,7 @@ test('a wrong epoch is refused, and a closed session is gone', async () => {
 
 weirOnly('a session is of no use on another connection', async () => {
   const { sessionId } = await openSession();
-  expect(await wire.call('Fetch', { sessionId, sessionEpoch: 1 })).toMatchObject({ error: 'FETCH_SESSION_ID_NOT_FOUND' });
+  expect(await wire.call('Fetch', { sessionId, sessionEpoch: 1 })).toMatchObject({
+    error: 'FETCH_SESSION_ID_NOT_FOUND',
+  });
 });

@@ -55,7 +55,14 @@ export class EpochMember {
 
   async heartbeat(fields = {}) {
     const { groupId, memberId, memberEpoch, assignment: topicPartitions } = this;
-    const request = { groupId, memberId, memberEpoch, instanceId: this.settings.instanceId, topicPartitions, ...fields };
+    const request = {
+      groupId,
+      memberId,
+      memberEpoch,
+      instanceId: this.settings.instanceId,
+      topicPartitions,
+      ...fields,
+    };
     const answer = await this.wire.call(this.api, request, this.version);
     if (answer.error !== 'NONE') return answer;
     this.memberId = answer.memberId ?? memberId;
@@ -65,7 +72,13 @@ export class EpochMember {
   }
 
   join(fields = {}) {
-    return this.heartbeat({ memberEpoch: 0, rebalanceTimeoutMs: 120_000, topicPartitions: [], ...this.settings, ...fields });
+    return this.heartbeat({
+      memberEpoch: 0,
+      rebalanceTimeoutMs: 120_000,
+      topicPartitions: [],
+      ...this.settings,
+      ...fields,
+    });
   }
 
   /** Joins if need be, and heartbeats until it has `count` partitions. */

@@ -25,7 +25,8 @@ export const offsetCommit = defineHandler({
     );
     const refusals = await broker.groups.commitOffsets(principal, groupId, { claim, positions });
     const hasUnknownId = (index: number): boolean => names !== undefined && positions[index]!.topic === '';
-    const codeAt = (index: number): number => (hasUnknownId(index) ? ErrorCode.UNKNOWN_TOPIC_ID : codeOf(refusals[index]));
+    const codeAt = (index: number): number =>
+      hasUnknownId(index) ? ErrorCode.UNKNOWN_TOPIC_ID : codeOf(refusals[index]);
     return { topics: answerPartitions(topics, codeAt) };
   },
   refuse({ topics }, { errorCode }, { version }) {
