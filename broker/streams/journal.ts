@@ -19,6 +19,8 @@ import { MAX_JOURNAL_ENTRY_BYTES, type Journal, type JournalSection } from './ty
 
 const READ_BYTES = 4 * MiB;
 const CHUNK_BYTES = 256 * KiB;
+/** An opening pays a request for each stored range. So deltas in this many ranges are due a checkpoint, however small. */
+const RANGES_PER_CHECKPOINT = 16;
 /** A checkpoint that finds no room in this time is left to the next delta. */
 const ROOM_TIMEOUT_MS = 60_000;
 
@@ -45,6 +47,7 @@ export interface JournalServices {
 export class StreamJournal implements Journal {
   private sections: readonly JournalSection[] | undefined;
   private checkpointBytes = 0;
+  private checkpointEndOffset = 0;
   private deltaBytes = 0;
   private checkpointDue = false;
 
@@ -79,9 +82,7 @@ export class StreamJournal implements Journal {
     if (entries.length === 0) return;
     const records = entries.map((bytes) => ({ sectionId: section.id, bytes }));
     this.deltaBytes += this.write(DELTA, records);
-    if (this.checkpointDue || this.deltaBytes < Math.max(this.checkpointBytes, this.options.journalCheckpointBytes)) {
-      return;
-    }
+    if (this.checkpointDue || !this.deltasOutweighCheckpoint()) return;
     // The caller may be between two deltas of one change, so the checkpoint waits for the next turn.
     this.checkpointDue = true;
     this.options.clock.defer(this.checkpointWithRoom);
@@ -100,6 +101,14 @@ export class StreamJournal implements Journal {
     if (this.stream.owner.refusal) throw this.stream.owner.refusal;
     this.checkpoint();
     await this.whenCommitted();
+  }
+
+  private deltasOutweighCheckpoint(): boolean {
+    const { stored } = this.stream;
+    const leastBytes = this.options.journalCheckpointBytes;
+    const ranges = stored.ranges.length - stored.firstEndingAbove(this.checkpointEndOffset);
+    const weight = Math.max(this.deltaBytes, (ranges * leastBytes) / RANGES_PER_CHECKPOINT);
+    return weight >= Math.max(this.checkpointBytes, leastBytes);
   }
 
   private readonly checkpointWithRoom = (): void => {
@@ -134,6 +143,7 @@ export class StreamJournal implements Journal {
     }
     if (chunk.length > 0) sizeBytes += this.write(CHUNK, chunk);
     this.checkpointBytes = sizeBytes + this.write(END, mark);
+    this.checkpointEndOffset = stream.nextOffset;
     this.deltaBytes = 0;
     (stream.trimsOnCommit ??= []).push({ startOffset, whenEndOffset: stream.nextOffset });
   }
@@ -179,6 +189,7 @@ export class StreamJournal implements Journal {
           entries = checkpoint;
           startOffset = beginOffset;
           this.checkpointBytes = checkpointBytes;
+          this.checkpointEndOffset = offset;
           this.deltaBytes = 0;
         }
       }

@@ -160,6 +160,25 @@ describe('a journal', () => {
     }
   });
 
+  simulated('that gets a small delta in each of many segments opens from a few of them', async (world) => {
+    const tuning = { journalCheckpointBytes: 256 * KiB, upkeepIntervalMs: 600_000 };
+    const { shard } = await startEngine(world, { tuning });
+    const section = counters();
+    await shard.journal.open([section]);
+    for (let flush = 0; flush < 100; flush++) {
+      section.replay('a 1');
+      shard.journal.append(section, Buffer.from('a 1'));
+      await shard.journal.whenCommitted();
+      expect(shard.journalStream.ranges().length).toBeLessThanOrEqual(18);
+    }
+    // A delta is one record, and a checkpoint three.
+    expect(shard.journal.nextOffset).toBeLessThanOrEqual(100 + 3 * 6);
+    world.machine('a').powerCut();
+    const replayed = counters();
+    await (await startEngine(world, { tuning })).shard.journal.open([replayed]);
+    expect(replayed.sums.get('a')).toBe(100);
+  });
+
   simulated('holds a checkpoint back while the WAL is full', async (world) => {
     const rig = await startEngine(world, { walBytes: 16 * KiB, tuning: { journalCheckpointBytes: 16 * KiB } });
     const section = counters();
