@@ -1,8 +1,12 @@
-import { MiB } from '#runtime/sizes';
+import { yieldToLoop } from '#runtime/clock';
+import { KiB, MiB } from '#runtime/sizes';
 import type { Follower, MetadataParts } from './follower.ts';
+import type { Effect } from './replica/effects.ts';
 
 /** Entries that outweigh both this and the last snapshot call for a new one, however few they are. */
 const MIN_LOG_BYTES = 16 * MiB;
+/** Large snapshots come less often, so that each entry pays for at most this much of one. */
+const SNAPSHOT_BYTES_PER_ENTRY = 8 * KiB;
 
 /** Takes snapshots and trims the log behind them. In a cluster that falls to whoever writes when one is due. */
 export class Snapshotter {
@@ -27,7 +31,7 @@ export class Snapshotter {
   private isDue(): boolean {
     const { index, sizeBytes } = this.parts.bucket.snapshots.newest;
     return (
-      this.follower.state.cursor.index - index >= this.everyEntries ||
+      this.follower.state.cursor.index - index >= Math.max(this.everyEntries, sizeBytes / SNAPSHOT_BYTES_PER_ENTRY) ||
       this.follower.appliedBytes - this.appliedBytesAtSnapshot > Math.max(MIN_LOG_BYTES, sizeBytes)
     );
   }
@@ -41,10 +45,21 @@ export class Snapshotter {
     if (bucket.snapshots.newest.index > knownIndex) this.appliedBytesAtSnapshot = appliedBytes;
     if (!this.isDue()) return;
     const state = this.follower.state.store();
-    const rows = replica.dump();
-    if (!(await this.follower.settle(this.follower.newestUnsettled))) return;
-    await bucket.snapshots.write({ state, floor: bucket.floor.known }, rows, signal);
+    const isWritten = await replica.dump(async (effects) => {
+      if (!(await this.follower.settle(this.follower.newestUnsettled))) return false;
+      await bucket.snapshots.write({ state, floor: bucket.floor.known }, this.oneEachTurn(effects, signal), signal);
+      return true;
+    });
+    if (!isWritten) return;
     this.appliedBytesAtSnapshot = appliedBytes;
     await bucket.trim(state.closings, state.cursor, signal);
+  }
+
+  private async *oneEachTurn(effects: Iterable<Effect>, signal: AbortSignal): AsyncGenerator<Effect> {
+    for (const effect of effects) {
+      yield effect;
+      await yieldToLoop(this.parts.runtime.clock);
+      signal.throwIfAborted();
+    }
   }
 }

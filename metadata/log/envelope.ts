@@ -1,5 +1,5 @@
 /** The bytes of every metadata object: a checksummed header, JSON, and the rows' binary fields. See docs/formats.md. */
-import { deflateRawSync, inflateRawSync } from 'node:zlib';
+import { constants, deflateRawSync, inflateRawSync } from 'node:zlib';
 import { crc32c } from '#runtime/crc32c';
 import { corrupt } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
@@ -32,10 +32,9 @@ function fieldsOf(effect: Effect): Fields[] {
   return effect.op === 'put' ? effect.rows : effect.op === 'patch' ? [effect.fields] : [];
 }
 
-export function encodeEnvelope(kind: EnvelopeKind, header: object, effects: readonly Effect[] = []): Buffer {
-  const blobs: Buffer[] = [];
-  const places: BlobPlace[] = [];
-  const withoutBlobs = <F extends Fields>(fields: F, effectAt: number, rowAt: number): F => {
+/** The effect with its binary fields set to null. They are added to `blobs`, and their places to `places`. */
+function withoutBlobs(effect: Effect, effectAt: number, blobs: Buffer[], places: BlobPlace[]): Effect {
+  const strip = <F extends Fields>(fields: F, rowAt: number): F => {
     let rest = fields;
     for (const field in fields) {
       const value = fields[field];
@@ -46,18 +45,62 @@ export function encodeEnvelope(kind: EnvelopeKind, header: object, effects: read
     }
     return rest;
   };
-  const textual = effects.map((effect, at) => {
-    if (effect.op === 'put') return { ...effect, rows: effect.rows.map((row, rowAt) => withoutBlobs(row, at, rowAt)) };
-    return effect.op === 'patch' ? { ...effect, fields: withoutBlobs(effect.fields, at, 0) } : effect;
-  });
+  if (effect.op === 'put') return { ...effect, rows: effect.rows.map(strip) };
+  return effect.op === 'patch' ? { ...effect, fields: strip(effect.fields, 0) } : effect;
+}
+
+export function encodeEnvelope(kind: EnvelopeKind, header: object, effects: readonly Effect[] = []): Buffer {
+  const blobs: Buffer[] = [];
+  const places: BlobPlace[] = [];
+  const textual = effects.map((effect, at) => withoutBlobs(effect, at, blobs, places));
   const json = Buffer.from(JSON.stringify({ header, effects: textual, blobs: places }));
   const codec = json.length < COMPRESS_FROM_BYTES ? PLAIN : DEFLATE;
-  const text = codec === PLAIN ? json : deflateRawSync(json, { level: 1 });
-  const bytes = Buffer.concat([Buffer.alloc(HEADER_BYTES), text, ...blobs]);
+  return seal(kind, codec, [codec === PLAIN ? json : deflateRawSync(json, { level: 1 })], blobs);
+}
+
+/** Makes an envelope one effect at a time, so that a large one need not hold up the event loop. */
+export class EnvelopeBuilder {
+  private readonly text: Buffer[];
+  private readonly placesText: Buffer[] = [];
+  private readonly blobs: Buffer[] = [];
+  private effectCount = 0;
+
+  constructor(
+    private readonly kind: EnvelopeKind,
+    header: object,
+  ) {
+    this.text = [deflatePart(`{"header":${JSON.stringify(header)},"effects":[`)];
+  }
+
+  add(effect: Effect): void {
+    const blobs: Buffer[] = [];
+    const places: BlobPlace[] = [];
+    const json = JSON.stringify(withoutBlobs(effect, this.effectCount, blobs, places));
+    this.text.push(deflatePart(this.effectCount++ > 0 ? `,${json}` : json));
+    if (places.length === 0) return;
+    const list = JSON.stringify(places).slice(1, -1);
+    this.placesText.push(deflatePart(this.placesText.length > 0 ? `,${list}` : list));
+    this.blobs.push(Buffer.concat(blobs));
+  }
+
+  finish(): Buffer {
+    const text = [...this.text, deflatePart('],"blobs":['), ...this.placesText, deflateRawSync(']}')];
+    return seal(this.kind, DEFLATE, text, this.blobs);
+  }
+}
+
+/** Blocks that end on a byte and do not end the stream, so that such parts join into one. */
+function deflatePart(text: string): Buffer {
+  return deflateRawSync(text, { level: 1, finishFlush: constants.Z_SYNC_FLUSH });
+}
+
+function seal(kind: EnvelopeKind, codec: number, text: readonly Buffer[], blobs: readonly Buffer[]): Buffer {
+  const bytes = Buffer.concat([Buffer.alloc(HEADER_BYTES), ...text, ...blobs]);
+  const textBytes = text.reduce((sum, part) => sum + part.length, 0);
   bytes.write(MAGIC[kind], 'latin1');
   bytes.writeUInt16BE(METADATA_FORMAT_VERSION, VERSION_AT);
   bytes.writeUInt16BE(codec, CODEC_AT);
-  bytes.writeUInt32BE(text.length, TEXT_LENGTH_AT);
+  bytes.writeUInt32BE(textBytes, TEXT_LENGTH_AT);
   bytes.writeUInt32BE(crc32c(bytes, VERSION_AT), CRC_AT);
   return bytes;
 }

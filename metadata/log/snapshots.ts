@@ -3,7 +3,7 @@ import { kindOf } from '#runtime/errors';
 import type { Logger } from '#runtime/log';
 import type { Effect } from '../replica/effects.ts';
 import { numberKey } from './entry.ts';
-import { type Contents, decodeEnvelope, encodeEnvelope } from './envelope.ts';
+import { type Contents, decodeEnvelope, EnvelopeBuilder } from './envelope.ts';
 import type { FloorStep } from './floor.ts';
 import type { StoredLogState } from './log-state.ts';
 
@@ -58,9 +58,11 @@ export class Snapshots {
     return undefined;
   }
 
-  async write(header: SnapshotHeader, effects: readonly Effect[], signal: AbortSignal): Promise<void> {
+  async write(header: SnapshotHeader, effects: AsyncIterable<Effect>, signal: AbortSignal): Promise<void> {
     const { index } = header.state.cursor;
-    const bytes = encodeEnvelope('snapshot', header, effects);
+    const builder = new EnvelopeBuilder('snapshot', header);
+    for await (const effect of effects) builder.add(effect);
+    const bytes = builder.finish();
     await this.store.create(keyOf(index), bytes, { signal, lane: 'cold' });
     if (index > this.newest.index) this.newest = { index, sizeBytes: bytes.length };
   }

@@ -10,6 +10,7 @@ import { corrupt, retriable } from '#runtime/errors';
 import type { SegmentRow, TopicRow } from '../rows.ts';
 import type { RowChange, TableName, Tables, View } from '../types.ts';
 import { createDatabase, isDiskFull } from './database.ts';
+import { Dump } from './dump.ts';
 import { type AnyChange, type Effect, changesOf, replay } from './effects.ts';
 import { RESIDENCE, TABLE_NAMES } from './schema.ts';
 import { SqlTable } from './sql-table.ts';
@@ -19,6 +20,7 @@ export class Replica {
   private readonly database: Database;
   private readonly tables = new Map<TableName, SqlTable>();
   private readonly topicsByName = new Map<string, TopicRow>();
+  private readonly dumps = new Set<Dump>();
 
   constructor(private readonly path: string) {
     this.database = createDatabase(path);
@@ -77,11 +79,15 @@ export class Replica {
     return committed;
   }
 
-  /** The effects that bring an empty replica to this state. */
-  dump(): Effect[] {
-    return [...this.tables].flatMap(([table, rows]): Effect[] =>
-      rows.size > 0 ? [{ op: 'put', table, rows: [...rows.all()] }] : [],
-    );
+  /** Gives `use` the effects that bring an empty replica to the present state. Entries may be applied while it reads. */
+  async dump<T>(use: (effects: Iterable<Effect>) => Promise<T>): Promise<T> {
+    const dump = new Dump(this.tables);
+    this.dumps.add(dump);
+    try {
+      return await use(dump);
+    } finally {
+      this.dumps.delete(dump);
+    }
   }
 
   close(): void {
@@ -106,6 +112,7 @@ export class Replica {
       throw isDiskFull(error) ? retriable('KAFKA_STORAGE_ERROR', `the disk that holds ${this.path} is full`) : error;
     }
     for (const change of changes) this.table(change.table).show(change);
+    for (const dump of this.dumps) dump.note(changes);
     const typed = changes as unknown as RowChange[];
     for (const { table, before, after } of typed) {
       if (table !== 'topics') continue;

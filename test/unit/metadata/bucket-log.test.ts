@@ -143,6 +143,15 @@ describe('snapshots', () => {
     expect([...fresh.view.shards.all()].map(({ id }) => id)).toEqual([9, 3, 5]);
   });
 
+  inWorld('come less often when they are large', async (world, open) => {
+    const metadata = await open(often);
+    await metadata.change((draft) => draft.put('segments', segmentRow('s', { ranges: Buffer.alloc(2 ** 20) })));
+    await sayMany(metadata, 100);
+    expect(world.bucket.keys('metadata/snapshots/')).toHaveLength(1);
+    await sayMany(metadata, 60);
+    expect(world.bucket.keys('metadata/snapshots/')).toHaveLength(2);
+  });
+
   inWorld('come early when entries are large', async (world, open) => {
     const metadata = await open();
     const row = segmentRow('s', { ranges: Buffer.alloc(2 ** 20) });

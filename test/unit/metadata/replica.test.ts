@@ -3,6 +3,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { decodeEnvelope, EnvelopeBuilder } from '#metadata/log/envelope';
+import { replay } from '#metadata/replica/effects';
+import { Replica } from '#metadata/replica/replica';
 import { World } from '../../simulation/world/world.ts';
 import { failureOf, openOn, say, sayMany, segmentRow, shardRow, words } from '../../support/metadata.ts';
 
@@ -141,4 +144,37 @@ describe('the replica file', () => {
       message: expect.stringContaining('9.0.0 or newer'),
     });
   });
+});
+
+test('a dump comes in small effects, and shows the tables as they were although entries are applied meanwhile', async () => {
+  const replica = new Replica(':memory:');
+  onTestFinished(() => replica.close());
+  const key = (at) => `${at}`.padStart(5, '0');
+  const segments = Array.from({ length: 3000 }, (_, at) => segmentRow(key(2 * at)));
+  const shards = Array.from({ length: 1000 }, (_, at) => shardRow(1000 - at));
+  replica.apply([
+    { op: 'put', table: 'segments', rows: segments },
+    { op: 'put', table: 'shards', rows: shards },
+  ]);
+  const builder = new EnvelopeBuilder('snapshot', { any: 'header' });
+  await replica.dump(async (effects) => {
+    let step = 0;
+    for (const effect of effects) {
+      expect(effect.rows.length).toBeLessThanOrEqual(256);
+      builder.add(effect);
+      // Some of these rows have been read by now, and some have not.
+      const places = [++step, 1500 + step, 3000 - step];
+      replica.apply([
+        { op: 'delete', table: 'segments', ids: places.map((at) => key(2 * at)) },
+        { op: 'put', table: 'segments', rows: places.map((at) => segmentRow(key(2 * at + 1))) },
+        { op: 'patch', table: 'segments', ids: [key(5000)], fields: { level: step } },
+        { op: 'delete', table: 'shards', ids: [step] },
+      ]);
+    }
+  });
+  const { header, effects } = decodeEnvelope('snapshot', builder.finish(), 'the snapshot');
+  const rowsOf = replay([effects]);
+  expect(header).toEqual({ any: 'header' });
+  expect([...rowsOf('shards').values()]).toEqual(shards);
+  expect([...rowsOf('segments').values()].sort((a, b) => a.id.localeCompare(b.id))).toEqual(segments);
 });
