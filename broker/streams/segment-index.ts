@@ -30,6 +30,15 @@ export class StoredStream {
     return low;
   }
 
+  /** Raises the start, and takes out the ranges below it. */
+  trim(startOffset: number): void {
+    this.startOffset = startOffset;
+    const count = this.firstEndingAbove(startOffset);
+    if (count === 0) return;
+    for (let at = 0; at < count; at++) this.sizeBytes -= this.ranges[at]!.sizeBytes;
+    this.ranges = this.ranges.slice(count);
+  }
+
   /** Takes out the ranges in the objects `removedKeys`, and puts in `added`. */
   update(added: readonly LocatedRange[], removedKeys?: ReadonlySet<string>): void {
     const only = added.length === 1 ? added[0] : undefined;
@@ -97,22 +106,21 @@ export class SegmentIndex {
         for (const range of locate(change.after, this.streams)) touch(range.streamId).push(range);
       } else if (change.table === 'segments' && change.before && !change.after) {
         (removedKeys ??= new Set()).add(change.before.id);
-        for (const range of locate(change.before, this.streams)) touch(range.streamId);
+        for (const { streamId, endOffset } of locate(change.before, this.streams)) {
+          if (endOffset > this.streams.get(streamId)!.startOffset) touch(streamId);
+        }
       } else if (change.table === 'shards' && change.after) {
         for (const id of streamIdsOf([change.after])) {
           const stream = this.streams.get(id);
           const startOffset = change.after[startColumnOf(id)];
           if (!stream || startOffset <= stream.startOffset) continue;
-          stream.startOffset = startOffset;
+          stream.trim(startOffset);
           trimmed.push(stream);
         }
       }
     }
     for (const [id, added] of touched) this.streams.get(id)?.update(added, removedKeys);
-    for (const stream of trimmed) {
-      stream.update([]);
-      stream.onTrim?.();
-    }
+    for (const stream of trimmed) stream.onTrim?.();
   }
 }
 

@@ -9,6 +9,7 @@ import type { SegmentRow } from '#metadata/rows';
 import type { Metadata, RowChange, View } from '#metadata/types';
 import { unpackRanges } from '#objectstore/packed-ranges';
 import { largestTrailerBytes } from '#objectstore/segment';
+import type { SegmentRange } from '#objectstore/segment-types';
 import { yieldToLoop } from '#runtime/clock';
 import { kindOf } from '#runtime/errors';
 import type { TaskRuntime } from '#runtime/tasks';
@@ -26,8 +27,7 @@ export function startOf(view: View, streamId: number): number {
   return streamId % 2 === 0 ? shard.logStart : shard.journalStart;
 }
 
-function assess(row: SegmentRow, view: View): Assessment {
-  const ranges = unpackRanges(row.ranges);
+function assess(row: SegmentRow, ranges: readonly SegmentRange[], view: View): Assessment {
   let liveBytes = 0;
   let liveRanges = 0;
   let largestStreamBytes = 0;
@@ -52,8 +52,16 @@ function assess(row: SegmentRow, view: View): Assessment {
   return { row, decay, liveBytes, liveRanges, largestStreamBytes };
 }
 
+/** What tells whether a trim can have touched a segment. */
+interface Reach {
+  firstStreamId: number;
+  lastStreamId: number;
+  /** Of a segment that holds one stream and has been assessed: its first offset. */
+  startOffset: number;
+}
+
 export class Survey {
-  private readonly spans = new Map<string, { firstStreamId: number; lastStreamId: number }>();
+  private readonly spans = new Map<string, Reach>();
   /** In order of waiting, so that a long list is worked through fairly. */
   private readonly stale = new Set<string>();
   private readonly trimmedStreams = new Set<number>();
@@ -115,7 +123,7 @@ export class Survey {
   }
 
   private add({ id, firstStreamId, lastStreamId }: SegmentRow): void {
-    this.spans.set(id, { firstStreamId, lastStreamId });
+    this.spans.set(id, { firstStreamId, lastStreamId, startOffset: -1 });
     this.stale.add(id);
   }
 
@@ -123,7 +131,8 @@ export class Survey {
     if (this.trimmedStreams.size === 0) return;
     const trimmed = Float64Array.from(this.trimmedStreams).sort();
     this.trimmedStreams.clear();
-    for (const [key, { firstStreamId, lastStreamId }] of this.spans) {
+    for (const [key, { firstStreamId, lastStreamId, startOffset }] of this.spans) {
+      if (startOffset >= 0 && startOf(this.metadata.view, firstStreamId) <= startOffset) continue;
       let low = 0;
       for (let high = trimmed.length; low < high;) {
         const middle = (low + high) >>> 1;
@@ -135,9 +144,9 @@ export class Survey {
   }
 
   private update(row: SegmentRow): void {
-    let assessment: Assessment;
+    let ranges: SegmentRange[];
     try {
-      assessment = assess(row, this.metadata.view);
+      ranges = unpackRanges(row.ranges);
     } catch (error) {
       if (kindOf(error) !== 'corrupt') throw error;
       this.spans.delete(row.id);
@@ -146,6 +155,8 @@ export class Survey {
         'upkeep leaves a segment alone: its row is unreadable',
       );
     }
+    const assessment = assess(row, ranges, this.metadata.view);
+    if (row.firstStreamId === row.lastStreamId) this.spans.get(row.id)!.startOffset = ranges[0]?.startOffset ?? -1;
     if (assessment.decay === 'none' && isFull(assessment, this.scale)) return;
     const known = this.found.get(row.id);
     const decaySeenAtMs = known?.decay === assessment.decay ? known.decaySeenAtMs : this.runtime.clock.nowMs();
