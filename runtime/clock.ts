@@ -1,3 +1,4 @@
+import { onAbort } from './abort.ts';
 import { retriable } from './errors.ts';
 
 export interface Timer {
@@ -19,15 +20,15 @@ export interface Clock {
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
     if (signal?.aborted) return reject(signal.reason);
-    const onAbort = (): void => {
+    const timer = clock.after(delayMs, () => {
+      stopListening?.();
+      resolve();
+    });
+    const giveUp = (): void => {
       timer.cancel();
       reject(signal?.reason);
     };
-    const timer = clock.after(delayMs, () => {
-      signal?.removeEventListener('abort', onAbort);
-      resolve();
-    });
-    signal?.addEventListener('abort', onAbort, { once: true });
+    const stopListening = signal && onAbort(signal, giveUp);
   });
 }
 

@@ -1,3 +1,4 @@
+import { onAbort } from './abort.ts';
 import type { Clock } from './clock.ts';
 
 export interface Deferred<T> {
@@ -19,10 +20,8 @@ export function deferred<T = void>(): Deferred<T> {
 /** Settles as `work` does, or rejects with the signal's reason once it aborts. The work itself goes on. */
 export function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
-    const onAbort = (): void => reject(signal.reason);
-    if (signal.aborted) onAbort();
-    else signal.addEventListener('abort', onAbort, { once: true });
-    work.finally(() => signal.removeEventListener('abort', onAbort)).then(resolve, reject);
+    if (signal.aborted) reject(signal.reason);
+    work.finally(onAbort(signal, () => reject(signal.reason))).then(resolve, reject);
   });
 }
 
@@ -41,13 +40,13 @@ export class Condition {
       const wake = (): void => {
         this.waiters.delete(wake);
         timer?.cancel();
-        signal.removeEventListener('abort', wake);
+        stopListening();
         if (signal.aborted) reject(signal.reason);
         else resolve();
       };
       const timer = limit?.clock.after(limit.timeoutMs, wake);
       this.waiters.add(wake);
-      signal.addEventListener('abort', wake);
+      const stopListening = onAbort(signal, wake);
     });
   }
 

@@ -1,5 +1,6 @@
 /** Takes a call to whichever broker owns a shard, and follows the shard through moves and takeovers. */
 import { setMaxListeners } from 'node:events';
+import { onAbort } from '#runtime/abort';
 import { sleep } from '#runtime/clock';
 import { WeirError, invalid, isTransient, messageOf, retriable } from '#runtime/errors';
 import { abortable } from '#runtime/waiting';
@@ -19,8 +20,7 @@ export function follow(controller: AbortController, signal: AbortSignal | undefi
     controller.abort(reason instanceof WeirError ? reason : retriable('REQUEST_TIMED_OUT', 'The caller has given up'));
   };
   if (signal.aborted) abort();
-  else signal.addEventListener('abort', abort, { once: true });
-  return () => signal.removeEventListener('abort', abort);
+  return onAbort(signal, abort);
 }
 
 export class Router {

@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import { onAbort } from '#runtime/abort';
 import type { Clock } from '#runtime/clock';
 import { retriable } from '#runtime/errors';
 
@@ -16,15 +17,14 @@ export async function withTimeout<T>(
   const limitMs = timeoutMs > 0 ? timeoutMs : DEFAULT_TIMEOUT_MS;
   const controller = new AbortController();
   setMaxListeners(0, controller.signal);
-  const onStop = (): void => controller.abort(stop.reason);
   const timer = clock.after(limitMs, () => {
     controller.abort(retriable('REQUEST_TIMED_OUT', `The request was not finished within ${limitMs} ms`));
   });
-  stop.addEventListener('abort', onStop);
+  const stopListening = onAbort(stop, () => controller.abort(stop.reason));
   try {
     return await work(controller.signal);
   } finally {
     timer.cancel();
-    stop.removeEventListener('abort', onStop);
+    stopListening();
   }
 }
