@@ -217,8 +217,11 @@ export class Coordinator implements SlotState {
 
   /** For offsets that are journalled in this turn. */
   stamped(offsets: readonly GivenOffset[]): StoredOffset[] {
-    const stamp = { sentAtMs: Math.floor(this.runtime.clock.nowMs()), journalOffset: this.slot.journalOffset };
-    return offsets.map((offset) => ({ ...offset, ...stamp }));
+    const sentAtMs = Math.floor(this.runtime.clock.nowMs());
+    const { journalOffset } = this.slot;
+    return offsets.map(({ topicId, partition, offset, leaderEpoch, shardEpoch, metadata }) => {
+      return { topicId, partition, offset, leaderEpoch, shardEpoch, sentAtMs, journalOffset, metadata };
+    });
   }
 
   /** Stores those that no later commit has overtaken. Only inside `Slot.write`. */

@@ -150,8 +150,10 @@ export function writeOffset(writer: Writer, stored: StoredOffset): Writer {
 }
 
 export function readOffset(reader: Reader): StoredOffset {
+  const { topicId, partition } = readKey(reader);
   return {
-    ...readKey(reader),
+    topicId,
+    partition,
     offset: reader.int64(),
     leaderEpoch: reader.int32(),
     shardEpoch: reader.int32(),

@@ -265,7 +265,8 @@ export class Groups {
       if (!found) return unknownPartition(position);
       const refusal = metadataRefusal(position);
       const { offset, leaderEpoch, metadata } = position;
-      if (!refusal) offsets.push({ ...found.key, offset, leaderEpoch, metadata, shardEpoch: found.shard.epoch });
+      const { topicId, partition } = found.key;
+      if (!refusal) offsets.push({ topicId, partition, offset, leaderEpoch, metadata, shardEpoch: found.shard.epoch });
       return refusal;
     });
     checkCommitSize(offsets);

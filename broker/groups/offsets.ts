@@ -41,48 +41,52 @@ export function positionAfter(stored: StoredOffset, losses: readonly Loss[]): Po
 
 /** The committed offsets of one group. Pure. */
 export class Offsets {
-  private readonly byKey = new Map<string, StoredOffset>();
+  private readonly byTopic = new Map<string, Map<number, StoredOffset>>();
   private heldBytes = 0;
 
   get sizeBytes(): number {
     return this.heldBytes;
   }
 
-  get(key: OffsetKey): StoredOffset | undefined {
-    return this.byKey.get(nameOf(key));
+  get({ topicId, partition }: OffsetKey): StoredOffset | undefined {
+    return this.byTopic.get(topicId)?.get(partition);
   }
 
   all(): StoredOffset[] {
-    return [...this.byKey.values()];
+    return [...this.byTopic.values()].flatMap((partitions) => [...partitions.values()]);
   }
 
   /** How much `sizeBytes` would grow by storing these. */
   growthBytes(offsets: readonly GivenOffset[]): number {
+    const latest = new Map<string, Map<number, GivenOffset>>();
     let growthBytes = 0;
-    for (const [name, next] of new Map(offsets.map((offset) => [nameOf(offset), offset]))) {
-      growthBytes += offsetBytes(next) - this.bytesOf(name);
+    for (const offset of offsets) {
+      const partitions = partitionsOf(latest, offset.topicId);
+      growthBytes += offsetBytes(offset) - bytesOf(partitions.get(offset.partition) ?? this.get(offset));
+      partitions.set(offset.partition, offset);
     }
     return growthBytes;
   }
 
   put(offset: StoredOffset): void {
-    const name = nameOf(offset);
-    this.heldBytes += offsetBytes(offset) - this.bytesOf(name);
-    this.byKey.set(name, offset);
+    const partitions = partitionsOf(this.byTopic, offset.topicId);
+    this.heldBytes += offsetBytes(offset) - bytesOf(partitions.get(offset.partition));
+    partitions.set(offset.partition, offset);
   }
 
-  delete(key: OffsetKey): void {
-    const name = nameOf(key);
-    this.heldBytes -= this.bytesOf(name);
-    this.byKey.delete(name);
-  }
-
-  private bytesOf(name: string): number {
-    const stored = this.byKey.get(name);
-    return stored ? offsetBytes(stored) : 0;
+  delete({ topicId, partition }: OffsetKey): void {
+    const partitions = this.byTopic.get(topicId);
+    this.heldBytes -= bytesOf(partitions?.get(partition));
+    if (partitions?.delete(partition) && partitions.size === 0) this.byTopic.delete(topicId);
   }
 }
 
-function nameOf({ topicId, partition }: OffsetKey): string {
-  return `${topicId}/${partition}`;
+function bytesOf(position: Position | undefined): number {
+  return position ? offsetBytes(position) : 0;
+}
+
+function partitionsOf<T>(byTopic: Map<string, Map<number, T>>, topicId: string): Map<number, T> {
+  let partitions = byTopic.get(topicId);
+  if (!partitions) byTopic.set(topicId, (partitions = new Map<number, T>()));
+  return partitions;
 }

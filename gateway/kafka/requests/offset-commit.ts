@@ -16,7 +16,8 @@ export const offsetCommit = defineHandler({
     const claim = { memberId, instanceId: groupInstanceId, generation: generationIdOrMemberEpoch };
     const positions = topics.flatMap(({ name, topicId, partitions }) =>
       partitions.map((partition) => ({
-        ...(names ? { topic: names.get(topicId) ?? '', topicId } : { topic: name }),
+        topic: names ? (names.get(topicId) ?? '') : name,
+        topicId: names && topicId,
         partition: partition.partitionIndex,
         offset: partition.committedOffset,
         leaderEpoch: partition.committedLeaderEpoch,
