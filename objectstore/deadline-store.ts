@@ -48,7 +48,9 @@ export function withDeadlines(store: ObjectStore, clock: Clock): ObjectStore {
   return {
     location: store.location,
     put: (key, parts, options) =>
-      deadline(options).within(transferMs(totalBytes(parts)), (timed) => store.put(key, parts, timed)),
+      deadline(options).within(transferMs(totalBytes(parts)), (timed) =>
+        store.put(key, parts, { ...options, ...timed }),
+      ),
     create: (key, body, options) =>
       deadline(options).within(transferMs(body.length), (timed) => store.create(key, body, timed)),
     get: (key, options) => deadline(options).within(GET_MS, (timed) => store.get(key, timed)),

@@ -1,12 +1,10 @@
 /**
- * The S3 calls, each tried once.
+ * The S3 calls, each tried once. Only a range whose first answer was not the plain one is asked for again.
  *
  * - A call that fails aborts its own request, so no path leaves a socket held or a caller's buffer in use.
  * - Only NoSuchKey means absence. A missing bucket, or a 404 from something in between, is a failure.
  */
 import { createHash } from 'node:crypto';
-import { once } from 'node:events';
-import type { ClientRequest } from 'node:http';
 import { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -26,7 +24,8 @@ import { WeirError, corrupt, retriable } from '#runtime/errors';
 import { MiB } from '#runtime/sizes';
 import { abortable } from '#runtime/waiting';
 import { nameOf, statusOf, translate } from './s3-errors.ts';
-import { type CallOptions, KEYS_PER_REQUEST, type ListedObject, type ObjectStore } from './store.ts';
+import type { S3Ranges } from './s3-ranges.ts';
+import { type CallOptions, KEYS_PER_REQUEST, type ListedObject, type ObjectStore, type PutOptions } from './store.ts';
 
 const CHECKSUM_SLICE_BYTES = 2 * MiB;
 const SINGLE_DELETES_AT_ONCE = 8;
@@ -41,6 +40,7 @@ export interface S3Target {
   /** Empty, or ends in a slash. */
   prefix: string;
   clients: Record<'live' | 'cold', S3Client>;
+  ranges: S3Ranges;
 }
 
 type Send<T> = (client: S3Client, options: { abortSignal: AbortSignal }) => Promise<T>;
@@ -55,8 +55,9 @@ export class S3Driver implements ObjectStore {
     this.location = target.location;
   }
 
-  async put(key: string, parts: readonly Buffer[], options?: CallOptions): Promise<void> {
-    const ChecksumCRC32C = this.putChecksum === 'crc32c' ? await checksumOf(parts) : undefined;
+  async put(key: string, parts: readonly Buffer[], options?: PutOptions): Promise<void> {
+    const ChecksumCRC32C =
+      this.putChecksum === 'crc32c' ? toBase64(options?.checksum?.() ?? (await checksumOf(parts))) : undefined;
     const ContentLength = totalBytes(parts);
     // The SDK signs a stream as UNSIGNED-PAYLOAD, where it would run SHA-256 over a buffer on the event loop.
     const Body = Readable.from(parts.filter((part) => part.length > 0));
@@ -78,7 +79,6 @@ export class S3Driver implements ObjectStore {
         );
         return 'created';
       } catch (error) {
-        await dropConnection(error);
         if (statusOf(error) === 412) return 'exists';
         throw error;
       }
@@ -96,6 +96,10 @@ export class S3Driver implements ObjectStore {
   }
 
   async read(key: string, position: number, target: Buffer, options?: CallOptions): Promise<boolean> {
+    const isFilled = await this.call(`read ${key}`, 'reads', options, (client, { abortSignal }) =>
+      this.target.ranges.read(client, this.address(key).Key, position, target, abortSignal),
+    );
+    if (isFilled) return true;
     const last = position + Math.max(target.length, 1) - 1;
     const found = await this.download(key, `bytes=${position}-${last}`, options, async (answer, signal) => {
       // Some stores answer a range that is the whole object without Content-Range.
@@ -154,6 +158,7 @@ export class S3Driver implements ObjectStore {
 
   close(): Promise<void> {
     for (const client of Object.values(this.target.clients)) client.destroy();
+    this.target.ranges.close();
     return Promise.resolve();
   }
 
@@ -233,19 +238,12 @@ function undefinedIfAbsent(error: unknown): undefined {
   return undefined;
 }
 
-/** MinIO closes the connection after refusing a write, without saying so. The next call must not be sent on it. */
-async function dropConnection(error: unknown): Promise<void> {
-  const socket = (error as { $response?: { body?: { req?: ClientRequest } } }).$response?.body?.req?.socket;
-  if (!socket || socket.closed) return;
-  await once(socket.destroy(), 'close');
-}
-
 /** Any web server can say 200. */
 function expectReceipt({ ETag }: { ETag?: string }): void {
   if (ETag === undefined) throw new Error('the answer has no ETag, so it is not from an S3 store');
 }
 
-async function checksumOf(parts: readonly Buffer[]): Promise<string> {
+async function checksumOf(parts: readonly Buffer[]): Promise<number> {
   let checksum = 0;
   for (const part of parts) {
     for (let at = 0; at < part.length; at += CHECKSUM_SLICE_BYTES) {
@@ -253,6 +251,10 @@ async function checksumOf(parts: readonly Buffer[]): Promise<string> {
       checksum = crc32c(part, at, Math.min(at + CHECKSUM_SLICE_BYTES, part.length), checksum);
     }
   }
+  return checksum;
+}
+
+function toBase64(checksum: number): string {
   const bytes = Buffer.alloc(4);
   bytes.writeUInt32BE(checksum);
   return bytes.toString('base64');

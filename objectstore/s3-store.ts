@@ -14,12 +14,12 @@ import { nodeClock } from '#runtime/node/clock';
 import { abortable } from '#runtime/waiting';
 import { S3Driver, type S3Target } from './s3-driver.ts';
 import { describe, nameOf, regionOf, statusOf } from './s3-errors.ts';
+import { S3Ranges } from './s3-ranges.ts';
 import type { ObjectStore } from './store.ts';
 
 const DEFAULT_REGION = 'us-east-1';
 const SOCKETS_PER_LANE = 64;
-const CONNECT_TIMEOUT_MS = 5000;
-const SILENCE_TIMEOUT_MS = 30_000;
+const SOCKET_LIMITS = { maxIdle: SOCKETS_PER_LANE, connectTimeoutMs: 5000, silenceTimeoutMs: 30_000 };
 const START_TIMEOUT_MS = 10_000;
 const START_TRIES = 4;
 const START_RETRY_MS = 100;
@@ -60,7 +60,8 @@ export async function openS3Store(options: S3Options): Promise<ObjectStore> {
   let region = options.region ?? (await configuredRegion(endpoint));
   try {
     for (let tries = 1; ; tries++) {
-      const target = { ...address, clients: { live: connect(options, region), cold: connect(options, region) } };
+      const clients = { live: connect(options, region), cold: connect(options, region) };
+      const target = { ...address, clients, ranges: new S3Ranges(address.bucket, clock, SOCKET_LIMITS) };
       const driver = new S3Driver(target);
       try {
         await abortable(ensureBucket(target, region, signal), signal);
@@ -87,7 +88,7 @@ function refusal(message: string, cause?: unknown): WeirError {
   return new WeirError('invalid', message, { cause });
 }
 
-function parseUrl(url: string): Omit<S3Target, 'clients'> {
+function parseUrl(url: string): Omit<S3Target, 'clients' | 'ranges'> {
   const [bucket = '', ...path] = url.replace(/^s3:\/\//i, '').split('/');
   if (!BUCKET_NAME.test(bucket)) {
     throw refusal(`${url} does not name a bucket: a name has 3 to 63 lower-case letters, digits, dots or dashes`);
@@ -123,8 +124,8 @@ function connect({ endpoint, credentials }: S3Options, region: string): S3Client
     requestHandler: {
       httpAgent: agent,
       httpsAgent: agent,
-      connectionTimeout: CONNECT_TIMEOUT_MS,
-      socketTimeout: SILENCE_TIMEOUT_MS,
+      connectionTimeout: SOCKET_LIMITS.connectTimeoutMs,
+      socketTimeout: SOCKET_LIMITS.silenceTimeoutMs,
     },
   };
   const client = new S3Client(endpoint ? { ...config, endpoint, forcePathStyle: true } : config);

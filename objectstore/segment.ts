@@ -8,6 +8,7 @@ import {
   CRC_START,
   baseOffsetOf,
   batchSizeBytes,
+  crcOf,
   endOffsetOf,
   hasValidCrc,
   isWholeBatch,
@@ -16,7 +17,7 @@ import {
 import { Reader } from '#protocol/reader';
 import { Writer } from '#protocol/writer';
 import { assert } from '#runtime/assert';
-import { crc32c } from '#runtime/crc32c';
+import { crc32c, joinCrc32c } from '#runtime/crc32c';
 import { corrupt } from '#runtime/errors';
 import { KiB } from '#runtime/sizes';
 import { readRanges, writeRanges } from './packed-ranges.ts';
@@ -31,6 +32,8 @@ const VERSION = 1;
 const MAGIC = 0x57534547;
 const LARGEST_INDEX_ENTRY_BYTES = 48;
 const LARGEST_INDEX_HEAD_BYTES = 6;
+/** Joining the CRC of a batch costs about as much as hashing a quarter of this. */
+const JOIN_FROM_BYTES = 16 * KiB;
 
 export interface SealedSegment {
   /** The index and the footer. The object is `data` followed by this. */
@@ -96,6 +99,20 @@ function writeTrailer(blocks: readonly Block[]): Buffer {
   const trailer = writer.int32(indexBytes).int32(0).int32(VERSION).int32(MAGIC).toBuffer();
   trailer.writeUInt32BE(crc32c(trailer, 0, indexBytes + 4), indexBytes + 4);
   return trailer;
+}
+
+/**
+ * The CRC32C of the object, from the CRCs that its batches carry. A store that checks it thereby also refuses a batch that
+ * was damaged in memory. Undefined if the batches are so small that hashing them is quicker.
+ */
+export function segmentChecksum(data: Buffer, trailer: Buffer): number | undefined {
+  let checksum = 0;
+  for (let at = 0, count = 0; at < data.length; at += batchSizeBytes(data, at)) {
+    if (++count * JOIN_FROM_BYTES > data.length) return undefined;
+    checksum = crc32c(data, at, at + CRC_START, checksum);
+    checksum = joinCrc32c(checksum, crcOf(data, at), batchSizeBytes(data, at) - CRC_START);
+  }
+  return crc32c(trailer, 0, trailer.length, checksum);
 }
 
 /** No trailer of a segment with just these ranges is larger. */

@@ -12,6 +12,11 @@ export interface CallOptions {
   lane?: 'live' | 'cold';
 }
 
+export interface PutOptions extends CallOptions {
+  /** The object's CRC32C, if the caller has it without hashing. Only a store that checks uploads asks. */
+  checksum?: () => number | undefined;
+}
+
 /**
  * A bucket. Keys are `/`-separated and made by Weir.
  *
@@ -23,7 +28,7 @@ export interface ObjectStore {
   /** Where this is, for messages: a folder or an `s3://` URL. */
   readonly location: string;
   /** Writes or replaces an object, durably and all at once. It is tried once: data objects never reuse a key. */
-  put(key: string, parts: readonly Buffer[], options?: CallOptions): Promise<void>;
+  put(key: string, parts: readonly Buffer[], options?: PutOptions): Promise<void>;
   /** Writes an object only if the key is free. `exists` may be the caller's own earlier try: read it to tell. */
   create(key: string, body: Buffer, options?: CallOptions): Promise<'created' | 'exists'>;
   get(key: string, options?: CallOptions): Promise<Buffer | undefined>;

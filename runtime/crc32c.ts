@@ -17,3 +17,26 @@ export function crc32c(bytes: Buffer, start = 0, end = bytes.length, previous = 
   for (let at = start; at < end; at++) crc = TABLE[(crc ^ bytes[at]!) & 0xff]! ^ (crc >>> 8);
   return ~crc >>> 0;
 }
+
+/** The product of two polynomials modulo the checksum's own. The top bit is the constant term. */
+function multiply(a: number, b: number): number {
+  let product = 0;
+  for (; a !== 0; a <<= 1) {
+    if (a < 0) product ^= b;
+    b = b & 1 ? (b >>> 1) ^ CASTAGNOLI : b >>> 1;
+  }
+  return product;
+}
+
+/** What 2ⁿ more bytes multiply a checksum by. The first is x⁸. */
+const SHIFTS = [1 << 23];
+while (SHIFTS.length < 32) SHIFTS.push(multiply(SHIFTS.at(-1)!, SHIFTS.at(-1)!));
+
+/** The CRC32C of two runs of bytes together, from that of each. It does not depend on reading them. */
+export function joinCrc32c(first: number, second: number, secondBytes: number): number {
+  let shifted = first | 0;
+  for (let left = secondBytes, bit = 0; left > 0; left >>>= 1, bit++) {
+    if (left & 1) shifted = multiply(shifted, SHIFTS[bit]!);
+  }
+  return (shifted ^ second) >>> 0;
+}

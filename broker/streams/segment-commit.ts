@@ -1,6 +1,6 @@
 import type { Draft, View } from '#metadata/types';
 import { packRanges } from '#objectstore/packed-ranges';
-import { sealSegment } from '#objectstore/segment';
+import { sealSegment, segmentChecksum } from '#objectstore/segment';
 import type { SegmentRange, SegmentRun } from '#objectstore/segment-types';
 import type { SegmentIndex } from './segment-index.ts';
 import { shardIdOf } from './stream-ids.ts';
@@ -25,7 +25,8 @@ export async function uploadSegment(
   signal: AbortSignal,
 ): Promise<UploadedSegment> {
   const { trailer, ranges } = sealSegment(data, [...runs]);
-  return { upload: await uploads.upload([data, trailer], { signal, lane: 'live' }), runs, ranges };
+  const checksum = (): number | undefined => segmentChecksum(data, trailer);
+  return { upload: await uploads.upload([data, trailer], { signal, lane: 'live', checksum }), runs, ranges };
 }
 
 /**

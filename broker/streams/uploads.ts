@@ -6,7 +6,7 @@
  *   be committed, and `uploadFloor` never passes one. So an unindexed object below the floor is an orphan for good.
  */
 import type { Draft } from '#metadata/types';
-import type { CallOptions, ObjectStore } from '#objectstore/store';
+import type { ObjectStore, PutOptions } from '#objectstore/store';
 import { totalBytes } from '#protocol/writer';
 import { present } from '#runtime/assert';
 import { type TaskRuntime, persist } from '#runtime/tasks';
@@ -50,15 +50,15 @@ export class Uploads {
   constructor(private readonly options: UploadsOptions) {}
 
   /** Stores `parts` as one object. It waits out any outage, until `signal` aborts. */
-  upload(parts: readonly Buffer[], { signal, lane }: CallOptions & { signal: AbortSignal }): Promise<Upload> {
+  upload(parts: readonly Buffer[], options: PutOptions & { signal: AbortSignal }): Promise<Upload> {
     const { runtime, store, incarnationId } = this.options;
-    return persist(runtime, { name: 'uploading a segment', signal }, async () => {
+    return persist(runtime, { name: 'uploading a segment', signal: options.signal }, async () => {
       const sequence = this.nextSequence++;
       const key = segmentKey(incarnationId, sequence);
       const finish = (): void => void this.pending.delete(key);
       this.pending.set(key, sequence);
       try {
-        await store.put(key, parts, { signal, lane });
+        await store.put(key, parts, options);
       } catch (error) {
         finish();
         throw error;

@@ -198,6 +198,32 @@ describe('a read', () => {
     await closed!;
   });
 
+  it('signs once for the ranges of an object, and again after a minute or a refusal', async () => {
+    const fake = await fakeS3();
+    let aheadMs = 0;
+    const store = await fake.open({ clock: { ...nodeClock, nowMs: () => Date.now() + aheadMs } });
+    const statuses = [206, 206, 206, 403, 206, 206];
+    fake.quirk = (_, response) => response.writeHead(statuses.shift()!, range).end(body);
+    for (aheadMs of [0, 0, 61_000, 61_000, 61_000]) expect(await store.read('a', 0, Buffer.alloc(10))).toBe(true);
+    const ids = fake.requests.map(({ headers }) => headers['amz-sdk-invocation-id']);
+    expect(ids.map((id) => ids.indexOf(id))).toEqual([0, 0, 2, 2, 4, 5]);
+  });
+
+  it('asks an overloaded store once, and one that chunks its answers twice only the first time', async () => {
+    const { fake, store } = await openWith((_, response) => fail(response, 503, 'SlowDown'));
+    const target = Buffer.alloc(10);
+    await expect(store.read('a', 0, target)).rejects.toMatchObject({
+      kind: 'retriable',
+      message: expect.stringContaining('HTTP 503'),
+    });
+    expect(fake.requests).toHaveLength(1);
+    fake.quirk = (_, response) => response.writeHead(206, { 'content-range': range['content-range'] }).end(body);
+    for (const requests of [3, 4]) {
+      await store.read('a', 0, target.fill(0));
+      expect([target, fake.requests.length]).toEqual([body, requests]);
+    }
+  });
+
   it('refuses the wrong range, more often than there are sockets', async () => {
     const { store } = await openWith(
       (_, response) => response.writeHead(200, { 'content-length': 1e6 }).write('x') || true,

@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { packRanges, unpackRanges } from '#objectstore/packed-ranges';
-import { BLOCK_BYTES, largestTrailerBytes, readIndex, verifyBlock } from '#objectstore/segment';
+import { BLOCK_BYTES, largestTrailerBytes, readIndex, segmentChecksum, verifyBlock } from '#objectstore/segment';
+import { crc32c } from '#runtime/crc32c';
 import { KiB } from '#runtime/sizes';
 import { modelStreams, sealStreams } from '../../support/segments.ts';
 
@@ -42,6 +43,20 @@ describe('a segment', () => {
       expect(() => readAll(damaged), `byte ${at}`).toThrow(corruption);
       expect(() => readAll(object.subarray(0, at)), `cut at ${at}`).toThrow(corruption);
     }
+  });
+
+  it('of large batches has a checksum without hashing, which damage in memory does not follow', () => {
+    const checksumOf = (valueBytes, damage = (_data) => {}) => {
+      const streams = modelStreams(3).map((stream) => stream.appendMany(3, { valueBytes }).append());
+      const { object, ranges } = sealStreams(streams);
+      const sound = crc32c(object);
+      const data = object.subarray(0, ranges[2].position + ranges[2].sizeBytes);
+      damage(data);
+      return { sound, found: segmentChecksum(data, object.subarray(data.length)) };
+    };
+    const { sound, found } = checksumOf(50 * KiB, (data) => (data[1000] ^= 1));
+    expect(found).toBe(sound);
+    expect(checksumOf(100).found).toBeUndefined();
   });
 
   it('notices two sound batches that have changed places', () => {
