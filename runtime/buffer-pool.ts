@@ -4,7 +4,7 @@ import { KiB, MiB } from './sizes.ts';
 const SMALLEST_BYTES = 16 * KiB;
 const LARGEST_BYTES = 16 * MiB;
 /** Above what a few busy clients have on loan at once, or buffers would be dropped and made again in every burst. */
-const CAPACITY_BYTES = 128 * MiB;
+const CAPACITY_BYTES = 80 * MiB;
 /** Sizes rise by a quarter of a doubling, and a loan may come from up to one doubling above its own. */
 const STEPS_IN_DOUBLING = 4;
 

@@ -10,10 +10,8 @@ import { assert } from '#runtime/assert';
 import { yieldToLoop, type Timer } from '#runtime/clock';
 import { Queue } from '#runtime/queue';
 import type { Runtime } from '#runtime/runtime';
-import { MiB } from '#runtime/sizes';
 import type { Tasks } from '#runtime/tasks';
 import { Condition } from '#runtime/waiting';
-import { parseFrames } from '#wal/frame';
 import {
   continuesStreams,
   draftSegment,
@@ -21,6 +19,7 @@ import {
   type EpochRun,
   type UploadedSegment,
 } from './segment-commit.ts';
+import { fillSegment } from './segment-fill.ts';
 import type { SegmentIndex } from './segment-index.ts';
 import { shardIdOf, startColumnOf } from './stream-ids.ts';
 import type { OwnedStream } from './stream.ts';
@@ -28,7 +27,6 @@ import type { Uploads } from './uploads.ts';
 import type { WalWriter } from './wal-writer.ts';
 
 const MAX_UPLOADS = 3;
-const COPY_STEP_BYTES = 2 * MiB;
 /** Segments that are uploaded and wait for the metadata log hold no memory, but they are bounded too. */
 const MAX_UNCOMMITTED = 64;
 const MAX_RANGES_IN_ENTRY = 32_768;
@@ -147,54 +145,23 @@ export class Flusher {
   }
 
   private async upload(flight: Flight, signal: AbortSignal): Promise<void> {
-    const { uploads, segmentBytes } = this.options;
+    const { runtime, writer, uploads, segmentBytes } = this.options;
     const sizeBytes = flight.shares.reduce((sum, share) => sum + share.sizeBytes, 0);
     if (sizeBytes === 0) {
       // The caller is in the middle of `poke`.
-      await yieldToLoop(this.options.runtime.clock);
+      await yieldToLoop(runtime.clock);
       flight.uploaded = null;
     } else {
       const pooled = sizeBytes <= segmentBytes;
       const buffer = pooled ? (this.spareBuffers.pop() ?? alignedBuffer(segmentBytes)) : Buffer.allocUnsafe(sizeBytes);
       const data = buffer.subarray(0, sizeBytes);
-      await this.fill(data, flight);
+      await fillSegment(runtime, writer.log, flight, data);
       flight.uploaded = await uploadSegment(uploads, { data, runs: flight.shares }, signal);
       if (pooled) this.spareBuffers.push(buffer);
     }
     this.uploading--;
     this.landed.notify();
     this.poke();
-  }
-
-  /** Copies in steps, between which requests are served. Frames that leave memory meanwhile are read from the disk. */
-  private async fill(data: Buffer, { position, endPosition, shares }: Flight): Promise<void> {
-    const { log } = this.options.writer;
-    const { buffers, clock } = this.options.runtime;
-    let span: Buffer | undefined;
-    let at = 0;
-    let stepEnd = 0;
-    for (const { stream, firstEntry, endEntry } of shares) {
-      for (let entry = firstEntry; entry < endEntry; entry++) {
-        if (at >= stepEnd) {
-          const before = log.endPosition;
-          await yieldToLoop(clock);
-          // The copy must outrun the writers.
-          stepEnd = at + COPY_STEP_BYTES + 2 * (log.endPosition - before);
-          if (!span && position < log.cachedPosition) {
-            span = buffers.take(endPosition - position);
-            await log.read(position, span);
-            // Damage found now still leaves the mirror's copy; damage committed would not.
-            parseFrames(span, position);
-          }
-        }
-        const from = stream.tail.position(entry);
-        const sizeBytes = stream.tail.sizeBytes(entry);
-        if (span) span.copy(data, at, from - position, from - position + sizeBytes);
-        else log.copyCached(from, sizeBytes, data, at);
-        at += sizeBytes;
-      }
-    }
-    if (span) buffers.giveBack(span);
   }
 
   private async commitInOrder(signal: AbortSignal): Promise<never> {

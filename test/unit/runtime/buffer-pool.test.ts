@@ -26,10 +26,10 @@ test('a view, a stranger and a second giving back do not make two loans share me
   expect(pool.take(MiB).buffer === next.buffer).toBe(false);
 });
 
-test('it keeps at most 128 MiB', () => {
+test('it keeps at most 80 MiB', () => {
   const pool = new BufferPool();
   const loans = Array.from({ length: 140 }, () => pool.take(MiB));
   const memory = new Set(loans.map((loan) => loan.buffer));
   for (const loan of loans) pool.giveBack(loan);
-  expect(loans.filter(() => memory.has(pool.take(MiB).buffer)).length).toBe(128);
+  expect(loans.filter(() => memory.has(pool.take(MiB).buffer)).length).toBe(80);
 });
