@@ -115,7 +115,10 @@ export class BlockCache {
     extent.loaded = this.options.budget
       .run(sizeBytes, () => fetchBytes(segment.source, position, this.options.buffers.take(sizeBytes)))
       .then(
-        (bytes) => this.fill(extent, bytes),
+        (bytes) => {
+          this.fill(extent, bytes);
+          if (extent.readers === 0) verifyEarly(extent);
+        },
         (error: unknown) => {
           this.evict(extent);
           throw error;
@@ -127,18 +130,13 @@ export class BlockCache {
 
   /** The bytes of a loaded extent, in which block `number` is now known to be sound. Throws `corrupt` otherwise. */
   verified(extent: Extent, number: number): Buffer {
-    const bytes = extent.bytes!;
-    if (extent.isVerified[number - extent.first]) return bytes;
-    const block = extent.segment.blocks[number]!;
-    const start = block.position - extent.position;
     try {
-      verifyBlock(bytes.subarray(start, start + block.sizeBytes), block, extent.segment.source.key);
+      if (!extent.isVerified[number - extent.first]) verify(extent, number);
     } catch (error) {
       this.evict(extent);
       throw error;
     }
-    extent.isVerified[number - extent.first] = 1;
-    return bytes;
+    return extent.bytes!;
   }
 
   private async loadIndex(source: SegmentSource): Promise<CachedSegment> {
@@ -204,6 +202,22 @@ export class BlockCache {
       if (kindOf(error) === 'bug') throw error;
     });
     this.options.tasks.spawn('reading from the bucket', () => ended);
+  }
+}
+
+function verify(extent: Extent, number: number): void {
+  const block = extent.segment.blocks[number]!;
+  const start = block.position - extent.position;
+  verifyBlock(extent.bytes!.subarray(start, start + block.sizeBytes), block, extent.segment.source.key);
+  extent.isVerified[number - extent.first] = 1;
+}
+
+/** What was read ahead is verified while nobody waits for it, so that a fetch of many ranges is not one long turn. */
+function verifyEarly(extent: Extent): void {
+  try {
+    for (let number = extent.first; number < extent.end; number++) verify(extent, number);
+  } catch {
+    // The read that gets there reports it.
   }
 }
 
