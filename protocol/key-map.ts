@@ -4,15 +4,28 @@
  * It holds 128 bits of a salted SHA-256 of each key, so its size does not depend on the keys', and nobody can make two
  * keys collide. One thread uses it at a time.
  */
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 
 const HEAD_BYTES = 8;
 const DIGEST_WORDS = 4;
 const SLOT_BYTES = 8 + 4 * DIGEST_WORDS;
 const MOST_LOAD = 0.75;
 
-export function digestKey(salt: Uint8Array, key: Uint8Array): Buffer {
-  return createHash('sha256').update(salt).update(key).digest();
+const scratch = Buffer.allocUnsafeSlow(1024);
+
+/** One character for each byte. A `Hash` object or a `Buffer` for each key would cost several times what hashing does. */
+export function digestKey(salt: Uint8Array, key: Uint8Array): string {
+  const sizeBytes = salt.length + key.length;
+  if (sizeBytes > scratch.length) return hash('sha256', Buffer.concat([salt, key]), 'binary');
+  scratch.set(salt);
+  scratch.set(key, salt.length);
+  return hash('sha256', new Uint8Array(scratch.buffer, 0, sizeBytes), 'binary');
+}
+
+function wordOf(digest: string, word: number): number {
+  const at = 4 * word;
+  const low = digest.charCodeAt(at) | (digest.charCodeAt(at + 1) << 8);
+  return low | (digest.charCodeAt(at + 2) << 16) | (digest.charCodeAt(at + 3) << 24);
 }
 
 export class KeyMap {
@@ -37,18 +50,18 @@ export class KeyMap {
   }
 
   /** -1 for an unknown key. */
-  latest(digest: Buffer): number {
+  latest(digest: string): number {
     return this.offsets[this.slotOf(digest)]! - 1;
   }
 
   /** Offsets may come in any order. False if the key is new and there is no room for it. */
-  note(digest: Buffer, offset: number): boolean {
+  note(digest: string, offset: number): boolean {
     const slot = this.slotOf(digest);
     if (this.offsets[slot] === 0) {
       if (this.room[0] === 0) return false;
       this.room[0]!--;
       for (let word = 0; word < DIGEST_WORDS; word++) {
-        this.digests[slot * DIGEST_WORDS + word] = digest.readInt32LE(4 * word);
+        this.digests[slot * DIGEST_WORDS + word] = wordOf(digest, word);
       }
     }
     this.offsets[slot] = Math.max(this.offsets[slot]!, offset + 1);
@@ -56,12 +69,12 @@ export class KeyMap {
   }
 
   /** The key's slot, or the empty one where it would go. */
-  private slotOf(digest: Buffer): number {
+  private slotOf(digest: string): number {
     const { offsets, digests } = this;
-    for (let slot = digest.readUInt32LE(0) % offsets.length; ; slot = (slot + 1) % offsets.length) {
+    for (let slot = (wordOf(digest, 0) >>> 0) % offsets.length; ; slot = (slot + 1) % offsets.length) {
       if (offsets[slot] === 0) return slot;
       let word = 0;
-      while (word < DIGEST_WORDS && digests[slot * DIGEST_WORDS + word] === digest.readInt32LE(4 * word)) word++;
+      while (word < DIGEST_WORDS && digests[slot * DIGEST_WORDS + word] === wordOf(digest, word)) word++;
       if (word === DIGEST_WORDS) return slot;
     }
   }

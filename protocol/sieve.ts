@@ -44,7 +44,8 @@ export interface CompactionRule {
 export interface ErasureRule {
   readonly kind: 'erasure';
   readonly salt: Uint8Array;
-  readonly keyDigest: Uint8Array;
+  /** From `digestKey`. */
+  readonly keyDigest: string;
   /** A record that has this header, with none of these values, stays. */
   readonly only?: { header: string; values: readonly string[] };
 }
@@ -162,7 +163,7 @@ function judgeOf(batch: Buffer, { rule, endOffset }: Sieve): Verdict | undefined
 }
 
 function isErased({ key, reader }: RecordView, { salt, keyDigest, only }: ErasureRule): boolean {
-  if (key === null || !digestKey(salt, key).equals(keyDigest)) return false;
+  if (key === null || digestKey(salt, key) !== keyDigest) return false;
   const header = only && reader.elements(reader.varint(), readHeader).findLast(({ key }) => key === only.header);
   return !header || only.values.includes(String(header.value));
 }

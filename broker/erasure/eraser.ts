@@ -182,5 +182,10 @@ function draftRevision(draft: Draft, view: View, id: number, revision: Revision)
 /** A dead-letter topic may serve several topics, and the same key in another one's letters is somebody else's. */
 function ruleOf({ stage, topics, salt, keyDigest }: ErasureRow): ErasureRule {
   const only = stage === 'dead-letters' ? { header: ORIGIN_TOPIC_HEADER, values: topics } : undefined;
-  return { kind: 'erasure', salt: Buffer.from(salt, 'hex'), keyDigest: Buffer.from(keyDigest, 'hex'), only };
+  return {
+    kind: 'erasure',
+    salt: Buffer.from(salt, 'hex'),
+    keyDigest: Buffer.from(keyDigest, 'hex').toString('binary'),
+    only,
+  };
 }

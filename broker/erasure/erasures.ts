@@ -62,7 +62,10 @@ export class Erasures {
     }
     const { metadata, runtime } = this.context;
     const salt = runtime.random.bytes(SALT_BYTES);
-    const secret = { salt: salt.toString('hex'), keyDigest: digestKey(salt, key).toString('hex') };
+    const secret = {
+      salt: salt.toString('hex'),
+      keyDigest: Buffer.from(digestKey(salt, key), 'binary').toString('hex'),
+    };
     const warnings = await this.within((signal) => this.bucketWarnings(signal));
     return this.within((signal) =>
       metadata.change(

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { fileURLToPath } from 'node:url';
 import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
@@ -98,3 +99,12 @@ test('the thread shares the map, and reports damage as such', async () => {
   await sifter.close();
   await expect(sifter.run('sift', batch, sieve)).rejects.toMatchObject({ kind: 'retriable' });
 });
+
+test.each([0, 5, 1008, 1009, 5000])(
+  'the digest of a key of %i bytes is its salted SHA-256, as erasures store it',
+  (size) => {
+    const [salt, key] = [Buffer.alloc(16, 0xf1), Buffer.alloc(size, 0x80)];
+    const expected = createHash('sha256').update(salt).update(key).digest();
+    expect(Buffer.from(digestKey(salt, key), 'binary')).toEqual(expected);
+  },
+);
