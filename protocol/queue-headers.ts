@@ -1,4 +1,7 @@
 /** The record headers that subscriptions act on. Their values are text, so that any Kafka producer can set them. */
+import { recordCountOf } from './batch-header.ts';
+import { Reader } from './reader.ts';
+import { payloadOf } from './records.ts';
 
 export const QUEUE_HEADERS = {
   /** Epoch milliseconds or RFC 3339. */
@@ -25,6 +28,30 @@ export interface ScheduleRules {
   retentionMs: number;
   /** Whether the topic replaces that timestamp with its own time. */
   isStamped: boolean;
+}
+
+/** Whether a record of a stored batch, which is not compressed, has a header with the prefix. It reads no value. */
+export function hasQueueHeaders(batch: Buffer): boolean {
+  const payload = payloadOf(batch);
+  const reader = Reader.ofStored(payload, 'a record batch');
+  const skipField = (): void => void reader.skip(Math.max(0, reader.varint()));
+  for (let left = recordCountOf(batch); left > 0; left--) {
+    reader.varint();
+    reader.skip(1);
+    reader.varlong();
+    reader.varint();
+    skipField();
+    skipField();
+    for (let headers = reader.varint(); headers > 0; headers--) {
+      const nameBytes = reader.varint();
+      let same = 0;
+      while (same < nameBytes && payload[reader.at + same] === QUEUE_HEADER_PREFIX.charCodeAt(same)) same++;
+      if (same === QUEUE_HEADER_PREFIX.length) return true;
+      reader.skip(nameBytes);
+      skipField();
+    }
+  }
+  return false;
 }
 
 /** Epoch milliseconds, or undefined if the text is not a time. A fraction of a millisecond rounds up. */

@@ -1,5 +1,6 @@
 /** The records inside a batch. Compression is left to the caller: see compression/. */
 import { assert } from '#runtime/assert';
+import { corrupt } from '#runtime/errors';
 import {
   BATCH_HEADER_BYTES,
   BATCH_MAGIC,
@@ -15,7 +16,7 @@ import {
   recordCountOf,
   renewCrc,
 } from './batch-header.ts';
-import { Reader } from './reader.ts';
+import { type Malformed, Reader } from './reader.ts';
 import { Writer } from './writer.ts';
 
 export interface RecordHeader {
@@ -156,35 +157,97 @@ export function readHeader(reader: Reader): RecordHeader {
  * `plain`, its decompressed payload. Damage is a `corrupt` error, though the CRC is not checked here.
  */
 export function readRecords(batch: Buffer, plain?: Buffer): StoredRecord[] {
-  const { reader, readRecord } = openRecords(batch, plain);
-  return reader.elements(recordCountOf(batch), readRecord);
+  const [reader, base] = [readerOf(batch, plain), baseOf(batch)];
+  return reader.elements(recordCountOf(batch), () => readRecord(reader, base));
 }
 
 /** As `readRecords`, one at a time: a batch can hold millions. */
 export function* recordsIn(batch: Buffer, plain?: Buffer): Generator<StoredRecord, undefined> {
-  const { readRecord } = openRecords(batch, plain);
-  for (let left = recordCountOf(batch); left > 0; left--) yield readRecord();
+  const [reader, base] = [readerOf(batch, plain), baseOf(batch)];
+  for (let left = recordCountOf(batch); left > 0; left--) yield readRecord(reader, base);
 }
 
-function openRecords(batch: Buffer, plain?: Buffer): { reader: Reader; readRecord: () => StoredRecord } {
-  assert(plain !== undefined || codecOf(batch) === 0, 'a compressed batch is read with its decompressed payload');
-  const baseOffset = baseOffsetOf(batch);
-  const baseTimestamp = baseTimestampOf(batch);
-  const appendTime = hasLogAppendTime(batch) ? maxTimestampOf(batch) : undefined;
-  const reader = Reader.ofStored(plain ?? payloadOf(batch), 'a record batch');
-  const readRecord = (): StoredRecord => {
-    const end = reader.varint() + reader.at;
+/** Finds single records of a stored batch without decoding the others. */
+export class RecordFinder {
+  private readonly reader: Reader;
+  private readonly base: Base;
+  /** Where each record starts, and where the last one ends. */
+  private readonly starts: Int32Array;
+
+  constructor(batch: Buffer, plain?: Buffer) {
+    const reader = (this.reader = readerOf(batch, plain));
+    const count = recordCountOf(batch);
+    if (count < 0 || count > reader.remaining) throw unreadable(`${count} records in ${reader.remaining} bytes`);
+    this.base = baseOf(batch);
+    this.starts = new Int32Array(count + 1);
+    for (let index = 1; index <= count; index++) {
+      reader.skip(reader.varint());
+      this.starts[index] = reader.at;
+    }
+  }
+
+  get sizeBytes(): number {
+    return this.starts.byteLength;
+  }
+
+  /** A copy, which keeps nothing of the batch alive. */
+  find(offset: number): StoredRecord | undefined {
+    const { starts } = this;
+    const delta = offset - this.base.offset;
+    // Without gaps, the first guess is right.
+    for (let low = 0, high = Math.min(delta, starts.length - 2), index = high; low <= high; index = (low + high) >> 1) {
+      const found = this.deltaOf(index);
+      if (found < delta) low = index + 1;
+      else if (found > delta) high = index - 1;
+      else {
+        const bytes = Buffer.allocUnsafe(starts[index + 1]! - starts[index]!);
+        this.reader.buffer.copy(bytes, 0, starts[index], starts[index + 1]);
+        return readRecord(new Reader(bytes, unreadable), this.base);
+      }
+    }
+    return undefined;
+  }
+
+  private deltaOf(index: number): number {
+    const { reader } = this;
+    reader.at = this.starts[index]!;
+    reader.varint();
     reader.skip(1);
-    const createTime = baseTimestamp + reader.varlong();
-    const record = {
-      offset: baseOffset + reader.varint(),
-      timestamp: appendTime ?? createTime,
-      key: readField(reader),
-      value: readField(reader),
-      headers: reader.elements(reader.varint(), readHeader),
-    };
-    if (reader.at !== end) throw reader.malformed("a record's fields do not fill its length");
-    return record;
+    reader.varlong();
+    return reader.varint();
+  }
+}
+
+/** What the records of a batch are relative to. */
+interface Base {
+  readonly offset: number;
+  readonly timestamp: number;
+  readonly appendTime: number | undefined;
+}
+
+const unreadable: Malformed = (problem) => corrupt(`a record batch is unreadable: ${problem}`);
+
+function baseOf(batch: Buffer): Base {
+  const appendTime = hasLogAppendTime(batch) ? maxTimestampOf(batch) : undefined;
+  return { offset: baseOffsetOf(batch), timestamp: baseTimestampOf(batch), appendTime };
+}
+
+function readerOf(batch: Buffer, plain?: Buffer): Reader {
+  assert(plain !== undefined || codecOf(batch) === 0, 'a compressed batch is read with its decompressed payload');
+  return new Reader(plain ?? payloadOf(batch), unreadable);
+}
+
+function readRecord(reader: Reader, base: Base): StoredRecord {
+  const end = reader.varint() + reader.at;
+  reader.skip(1);
+  const createTime = base.timestamp + reader.varlong();
+  const record = {
+    offset: base.offset + reader.varint(),
+    timestamp: base.appendTime ?? createTime,
+    key: readField(reader),
+    value: readField(reader),
+    headers: reader.elements(reader.varint(), readHeader),
   };
-  return { reader, readRecord };
+  if (reader.at !== end) throw reader.malformed("a record's fields do not fill its length");
+  return record;
 }

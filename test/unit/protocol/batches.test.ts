@@ -6,7 +6,8 @@ import * as header from '#protocol/batch-header';
 import { inlineInspector } from '#protocol/batch-inspector';
 import { CODECS, MAX_PLAIN_BYTES, plainPayloadOf } from '#protocol/compression/payload';
 import { zstd } from '#protocol/compression/zstd';
-import { buildBatch, readRecords } from '#protocol/records';
+import { hasQueueHeaders } from '#protocol/queue-headers';
+import { RecordFinder, buildBatch, readRecords } from '#protocol/records';
 
 const ANY_KEYS = { keys: 'optional' };
 const COMPRESSIONS = [undefined, ...CODECS];
@@ -189,4 +190,39 @@ describe('finding by time', () => {
     const batch = buildBatch({ records: at(2, 4), compression: zstd }).fill(0, 61, 65);
     await expect(inlineInspector.findByTime(batch, 3)).rejects.toMatchObject({ kind: 'corrupt' });
   });
+});
+
+test('a finder gives a copy of the record at each offset, and nothing in a gap', () => {
+  const anyGaps = fc.array(fc.constantFrom(1, 1, 2, 70), { minLength: 6, maxLength: 6 });
+  fc.assert(
+    fc.property(anyRecords, anyGaps, anyCompression, (given, gaps, compression) => {
+      let last = 99;
+      const records = given.map((record, index) => ({ ...record, offset: (last += gaps[index]) }));
+      const batch = buildBatch({ baseOffset: 100, records, compression });
+      const finder = new RecordFinder(batch, plainPayloadOf(batch, MAX_PLAIN_BYTES, Error));
+      const found = Array.from({ length: last - 96 }, (_, at) => finder.find(98 + at));
+      const expected = read(Buffer.from(batch));
+      batch.fill(0);
+      expect(found.filter(Boolean)).toEqual(expected);
+      expect(found.every((record, at) => !record || record.offset === 98 + at)).toBe(true);
+    }),
+  );
+});
+
+test.each([
+  ['weir-priority', true],
+  ['weir-', true],
+  ['weir', false],
+  ['x-weir-priority', false],
+])('a header named %s is for subscriptions: %s', (key, expected) => {
+  const value = Buffer.from('-weir-');
+  const headers = [
+    { key: '', value: null },
+    { key, value },
+  ];
+  const records = [
+    { timestamp: 0, key: value, value },
+    { timestamp: 2 ** 40, value: null, headers },
+  ];
+  expect(hasQueueHeaders(buildBatch({ records }))).toBe(expected);
 });
