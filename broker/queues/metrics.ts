@@ -58,4 +58,8 @@ export function exposeQueueMetrics(owner: QueueOwner): void {
     { name: 'weir_queue_memory_bytes', help: 'Memory held by the state of subscriptions.' },
     () => memory.usedBytes,
   );
+  metrics.gauge(
+    { name: 'weir_queue_parked_records', help: 'Scheduled records whose times are kept only in the log.' },
+    () => memory.parkedRecords,
+  );
 }

@@ -203,7 +203,7 @@ export class Delivering {
       session.sendToBack(part);
       const refuse = (error: unknown): void => {
         part.acquired = asFetchFailure(asRefusal(error));
-        session.locksIn(queue).release(taken.deliveries);
+        session.locksIn(queue).release(taken.runs);
       };
       commits.push(queue.commit().then(() => void (part.acquired = taken.acquired), refuse));
       if (room.records <= 0 || room.bytes <= 0) break;

@@ -1,5 +1,6 @@
 import type { WeirError } from '#runtime/errors';
 import type { Outcome } from '../topics/outcome.ts';
+import type { ReadOptions } from '../streams/types.ts';
 
 export interface SharePartition {
   readonly topicId: string;
@@ -35,7 +36,7 @@ export interface ShareAcknowledgeRequest {
   readonly refusalOf?: (topicId: string) => WeirError | undefined;
 }
 
-export interface Appetite {
+export interface Appetite extends Pick<ReadOptions, 'allocate'> {
   readonly maxRecords: number;
   readonly maxBytes: number;
   /** With less than this ready, the fetch waits, for `maxWaitMs` at most. */

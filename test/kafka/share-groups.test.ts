@@ -319,6 +319,17 @@ describe('what Apache Kafka lacks:', () => {
     expect(Date.now()).toBeGreaterThanOrEqual(dueMs);
   });
 
+  weirOnly('a batch without headers still yields to an urgent record, and still expires', async () => {
+    const { member, topic, groupId, position } = await queueOf([['a', 'b']], { 'weir.priorities': 'strict' });
+    await publish(topic, ['urgent', null, { 'weir-priority': 9 }]);
+    await eventually(position).toMatchObject({ lag: 3 });
+    expect(await member.next({ maxRecords: 1 })).toEqual(['urgent@1']);
+    expect(await member.next({ maxRecords: 1 })).toEqual(['a@1', 'b@1']);
+    expect(await configureGroup(wire, groupId, { 'weir.ttl.ms': 60_000 })).toBe('NONE');
+    await produceValues(wire, topic, ['stale', 'fresh'], { timestamps: [Date.now() - 120_000, Date.now()] });
+    expect(await member.next()).toEqual(['fresh@1']);
+  });
+
   weirOnly('a released record backs off, and holds up only its own key', async () => {
     const { member, topic, groupId } = await queueOf([], { 'weir.order': 'key', 'weir.backoff.ms': 3_600_000 });
     await publish(topic, ['a1', 'a'], ['a2', 'a'], ['b1', 'b'], ['b2', 'b']);

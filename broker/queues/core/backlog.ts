@@ -1,7 +1,7 @@
 /**
  * The unfinished records below the cursor, and where each one waits.
  *
- * - `unfinished` is the union of `ready` and the rows. A record without a row is in `ready`, untried and without a key.
+ * - `unfinished` is the union of `ready`, `parked` and the rows. A record without a row is untried and has no key.
  * - By its state a row is in exactly one place: `ready` or `suspects`, the timers, `dying`, or behind its key.
  * - A carried record has a row.
  */
@@ -10,6 +10,7 @@ import type { RowDelta } from './deltas.ts';
 import { KeyLines } from './key-lines.ts';
 import { Lanes } from './lanes.ts';
 import { OffsetSet } from './offset-set.ts';
+import { Parked, nextIn } from './parked.ts';
 import { NO_ROW } from './row-index.ts';
 import { Mark, NONE, Rows, State } from './rows.ts';
 import { Timers } from './timers.ts';
@@ -28,6 +29,7 @@ export class Backlog {
     this.lines.moved(to);
   });
   readonly timers = new Timers(this.rows);
+  readonly parked = new Parked();
   readonly carried = new Map<number, Buffer>();
   readonly errors = new Map<number, string>();
   leasedCount = 0;
@@ -38,17 +40,32 @@ export class Backlog {
 
   get sizeBytes(): number {
     const sets = this.unfinished.sizeBytes + this.ready.sizeBytes + this.suspects.sizeBytes + this.dying.sizeBytes;
-    return sets + this.rows.sizeBytes + this.lines.sizeBytes + this.carriedBytes + this.errorBytes;
+    return (
+      sets + this.rows.sizeBytes + this.lines.sizeBytes + this.parked.sizeBytes + this.carriedBytes + this.errorBytes
+    );
   }
 
   admit(start: number, end: number, priority: number): void {
-    this.unfinished.add(start, end);
+    this.enter(start, end);
     this.ready.add(priority, start, end);
+  }
+
+  park(start: number, end: number, dueAtMs: number): void {
+    this.unfinished.add(start, end);
+    this.parked.add(start, end, dueAtMs);
+  }
+
+  restorePage(start: number, dueAtMs: number, bits: Uint8Array): void {
+    const page = { start, bits };
+    for (let first = nextIn(page, start), end; first < Infinity; first = nextIn(page, end)) {
+      for (end = first + 1; nextIn(page, end) === end;) end++;
+      this.park(first, end, dueAtMs);
+    }
   }
 
   track(offset: number, priority: number, dueAtMs: number, key: number, marks: number): void {
     const row = this.rows.add(offset, priority);
-    this.unfinished.add(offset);
+    this.enter(offset, offset + 1);
     this.rows.marks[row] = marks;
     this.rows.timeMs[row] = dueAtMs;
     if (key !== NONE && this.lines.join(row, key) === 'behind') this.place(row, State.behindKey);
@@ -68,7 +85,7 @@ export class Backlog {
     this.place(row, state as State);
   }
 
-  /** Takes an unfinished record from where it waits, and returns its row. The caller places it again. */
+  /** Takes an unfinished record that is not parked from where it waits, and returns its row. The caller places it again. */
   lift(offset: number): number {
     const { rows } = this;
     const row = rows.find(offset);
@@ -102,15 +119,35 @@ export class Backlog {
     this.place(row, this.rows.timeMs[row] === 0 ? State.ready : State.delayed);
   }
 
-  /** The record is not behind its key. The next of that key takes its turn. */
-  finish(offset: number): void {
-    const row = this.lift(offset);
-    const next = this.lines.leave(row);
-    if (next !== NO_ROW) this.schedule(this.lift(this.rows.offset[next]!));
-    this.rows.remove(row);
-    this.unfinished.remove(offset);
-    if (this.carried.size > 0) this.uncarry(offset);
-    if (this.errors.size > 0) this.noteError(offset, '');
+  /** A delayed row's time has come. It gives the row up if that says nothing more. */
+  makeDue(row: number): void {
+    const { rows } = this;
+    const [offset, priority] = [rows.offset[row]!, rows.priority[row]!];
+    this.timers.remove(row);
+    const isBare = rows.attempts[row] === 0 && rows.marks[row] === 0 && rows.keyOf(row) === NONE;
+    if (!isBare || this.carried.has(offset)) return this.place(row, State.ready);
+    rows.remove(row);
+    this.ready.add(priority, offset);
+  }
+
+  /** The priority of these records if all are ready and none has a row, else -1. */
+  priorityOfUntried(start: number, end: number): number {
+    const priority = this.ready.priorityOfRun(start, end);
+    for (let offset = start; priority >= 0 && offset < end; offset++) if (this.rows.find(offset) !== NO_ROW) return -1;
+    return priority;
+  }
+
+  /** No record is behind its key when its turn comes. The next of each key takes its place. */
+  finish(start: number, end = start + 1): void {
+    for (let offset = start; offset < end; offset++) {
+      const row = this.lift(offset);
+      const next = this.lines.leave(row);
+      if (next !== NO_ROW) this.schedule(this.lift(this.rows.offset[next]!));
+      this.rows.remove(row);
+      if (this.carried.size > 0) this.uncarry(offset);
+      if (this.errors.size > 0) this.noteError(offset, '');
+    }
+    this.unfinished.remove(start, end);
   }
 
   /**
@@ -131,6 +168,7 @@ export class Backlog {
       else this.finish(candidate);
     }
     for (const { priority } of this.ready.filled()) this.ready.remove(priority, -1, offset);
+    this.parked.removeBelow(offset);
     unfinished.remove(-1, offset);
     for (const survivor of kept) {
       unfinished.add(survivor);
@@ -157,6 +195,13 @@ export class Backlog {
     this.errorBytes += weigh(error) - weigh(this.errors.get(offset));
     if (error === '') this.errors.delete(offset);
     else this.errors.set(offset, error);
+  }
+
+  private enter(start: number, end: number): void {
+    const { parked } = this;
+    const parkedBefore = parked.size;
+    if (parkedBefore > 0) parked.remove(start, end);
+    if (parkedBefore - parked.size < end - start) this.unfinished.add(start, end);
   }
 
   private uncarry(offset: number): void {

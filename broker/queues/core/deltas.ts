@@ -22,6 +22,9 @@ export const Op = {
   serials: 17,
   ended: 18,
   row: 19,
+  park: 20,
+  postpone: 21,
+  page: 22,
 } as const;
 type Op = typeof Op;
 
@@ -58,7 +61,12 @@ export type Delta =
   | [op: Op['addLetters'], start: number, end: number, shardId: number]
   | [op: Op['removeLetters'], start: number, end: number, shardId: number]
   | [op: Op['serials'], nextSerial: number, floor: number]
+  /** Scheduled records without a row, none due before `dueAtMs`. An `admit` or a `track` takes one back. */
+  | [op: Op['park'], start: number, end: number, dueAtMs: number]
+  /** No record that is still parked in the page is due before `dueAtMs`. */
+  | [op: Op['postpone'], pageStart: number, dueAtMs: number]
   // Only in checkpoints:
+  | [op: Op['page'], pageStart: number, dueAtMs: number, bits: Uint8Array]
   | [op: Op['ended'], start: number, end: number, how: 'returned' | 'lapsed']
   | RowDelta;
 
@@ -76,7 +84,7 @@ export type RowDelta = [
   error: string,
 ];
 
-const RANGE_OPS = new Set<number>([Op.admit, Op.lease, Op.finish, Op.addLetters, Op.removeLetters]);
+const RANGE_OPS = new Set<number>([Op.admit, Op.lease, Op.finish, Op.addLetters, Op.removeLetters, Op.park]);
 
 /** Makes `last` say what `next` does as well, if one delta can. */
 export function extend(last: Delta, next: Delta): boolean {

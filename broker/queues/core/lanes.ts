@@ -34,6 +34,12 @@ export class Lanes {
     return -1;
   }
 
+  /** The one priority that all of these offsets have, or -1. */
+  priorityOfRun(start: number, end: number): number {
+    const priority = this.priorityOf(start);
+    return priority >= 0 && this.lanes[priority]!.endOfRun(start) >= end ? priority : -1;
+  }
+
   add(priority: number, start: number, end = start + 1): void {
     const lane = (this.lanes[priority] ??= new OffsetSet());
     // A lane earns nothing while it is empty.
@@ -50,10 +56,10 @@ export class Lanes {
     this.size += lane.size;
   }
 
-  /** Counts a delivery against its priority's share. */
-  charge(priority: number, order: SubscriptionSettings['priorities']): void {
+  /** Counts deliveries against their priority's share. */
+  charge(priority: number, order: SubscriptionSettings['priorities'], count = 1): void {
     if (order === 'strict') return;
-    this.pass = this.passes[priority] ?? this.pass;
+    this.pass = (this.passes[priority] ?? this.pass) + (count - 1) * strideOf(priority);
     this.passes[priority] = this.pass + strideOf(priority);
   }
 

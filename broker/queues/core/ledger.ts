@@ -47,13 +47,20 @@ export class Ledger {
       case Op.track:
         backlog.track(delta[1], delta[2], delta[3], delta[4], delta[5]);
         return this.pass(delta[1] + 1);
+      case Op.park:
+        backlog.park(delta[1], delta[2], delta[3]);
+        return this.pass(delta[2]);
+      case Op.postpone:
+        return backlog.parked.postpone(delta[1], delta[2]);
+      case Op.page:
+        return backlog.restorePage(delta[1], delta[2], delta[3]);
       case Op.lease:
-        for (let offset = delta[1]; offset < delta[2]; offset++) this.lease(offset, delta[3]);
+        this.lease(delta[1], delta[2], delta[3]);
         return this.count(Counter.delivered, delta[2] - delta[1]);
       case Op.renew:
         return this.hold(backlog.lift(delta[1]), delta[2]);
       case Op.finish:
-        for (let offset = delta[1]; offset < delta[2]; offset++) backlog.finish(offset);
+        backlog.finish(delta[1], delta[2]);
         return this.count(delta[3], delta[2] - delta[1]);
       case Op.release:
         return this.release(delta[1]);
@@ -106,6 +113,7 @@ export class Ledger {
     for (const { priority, offsets } of backlog.ready.filled()) {
       for (const [start, end] of offsets.runs()) yield [Op.admit, start, end, priority];
     }
+    for (const { start, dueAtMs, bits } of backlog.parked.pages.values()) yield [Op.page, start, dueAtMs, bits];
     const { count, offset, state, priority, marks, attempts, timeMs, serial, key, nextInKey } = backlog.rows;
     for (let row = 0; row < count; row++) {
       const error = backlog.errors.get(offset[row]!) ?? '';
@@ -124,12 +132,17 @@ export class Ledger {
     this.counts[counter]! += amount;
   }
 
-  private lease(offset: number, untilMs: number): void {
-    const row = this.backlog.lift(offset);
-    const { rows } = this.backlog;
-    rows.attempts[row]!++;
-    rows.serial[row] = this.leases.nextSerial++;
-    this.hold(row, untilMs);
+  private lease(start: number, end: number, untilMs: number): void {
+    const { backlog } = this;
+    const { rows } = backlog;
+    const priority = end - start > 1 ? backlog.priorityOfUntried(start, end) : -1;
+    if (priority >= 0) backlog.ready.remove(priority, start, end);
+    for (let offset = start; offset < end; offset++) {
+      const row = priority >= 0 ? rows.add(offset, priority) : backlog.lift(offset);
+      rows.attempts[row]!++;
+      rows.serial[row] = this.leases.nextSerial++;
+      this.hold(row, untilMs);
+    }
   }
 
   private hold(row: number, untilMs: number): void {

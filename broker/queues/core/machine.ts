@@ -9,6 +9,7 @@ import type { DeadLetter, Settlement } from '../types.ts';
 import { Counter, type Delta, Op, extend } from './deltas.ts';
 import type { LeaseEnd } from './lease-history.ts';
 import type { Ledger } from './ledger.ts';
+import { pageStartOf } from './parked.ts';
 import { NO_ROW } from './row-index.ts';
 import { Mark, NONE, State } from './rows.ts';
 import { dedupDigestOf, deliverAtMsOf, expiresAtMsOf, lineOf, passesFilters, priorityOf } from './traits.ts';
@@ -29,12 +30,23 @@ export interface Lease {
   priority: number;
 }
 
+/** What the log says of a parked record. */
+export interface Recalled {
+  offset: number;
+  priority: number;
+  dueAtMs: number;
+}
+
 export type Death = Pick<DeadLetter, 'attempts' | 'reason' | 'lastError'>;
 
 const LAPSE_ERROR = 'The lease ended before the worker settled it';
+/** The first scheduled records of a page get rows, since for so few a page would cost more. */
+const ROWS_BEFORE_PARKING = 16;
 
 export class QueueMachine {
   private deltas: Delta[] = [];
+  /** The page that the scan is in, and how many records it could have parked there. */
+  private readonly scanned = { pageStart: -1, count: 0 };
 
   constructor(
     readonly ledger: Ledger,
@@ -51,6 +63,12 @@ export class QueueMachine {
     return this.settings.mode !== 'key_shared' && this.settings.filters.length === 0;
   }
 
+  /** Whether `leaseUnseen` is worth a try. */
+  get leasesUnseen(): boolean {
+    const { ready, suspects } = this.ledger.backlog;
+    return this.settings.ttlMs === 0 && suspects.size === 0 && ready.topPriority === 0;
+  }
+
   drain(): Delta[] {
     const { deltas } = this;
     this.deltas = [];
@@ -65,15 +83,36 @@ export class QueueMachine {
   }
 
   /** Looks at a record at or above the cursor. Call `endScan` in the same turn. */
-  scan(record: StoredRecord, nowMs: number): void {
+  scan(record: StoredRecord, nowMs: number, parkAfterMs = Infinity): void {
     if (!passesFilters(record, this.settings)) return;
     if (this.isDuplicate(record, nowMs)) return this.emit([Op.count, Counter.duplicates, 1]);
     const { offset } = record;
     const deliverAtMs = deliverAtMsOf(record);
     const dueAtMs = deliverAtMs > nowMs ? deliverAtMs : 0;
     const line = lineOf(record, this.settings);
-    if (dueAtMs === 0 && line === NONE) this.emit([Op.admit, offset, offset + 1, priorityOf(record)]);
-    else this.emit([Op.track, offset, priorityOf(record), dueAtMs, line, 0]);
+    if (line !== NONE) this.emit([Op.track, offset, priorityOf(record), dueAtMs, line, 0]);
+    else if (dueAtMs <= parkAfterMs || !this.park(offset, dueAtMs)) this.schedule(offset, priorityOf(record), dueAtMs);
+  }
+
+  /** Given all the records of a page, in order, takes back those that are due and the `rows` that come next. */
+  recall(page: readonly Recalled[], rows: number, nowMs: number): void {
+    const { parked } = this.ledger.backlog;
+    const records = page.filter(({ offset }) => parked.has(offset));
+    const times = Float64Array.from(records.filter(({ dueAtMs }) => dueAtMs > nowMs).map(({ dueAtMs }) => dueAtMs));
+    const restAtMs = times.sort()[rows] ?? Infinity;
+    let ties = rows - times.indexOf(restAtMs);
+    for (const { offset, priority, dueAtMs } of records) {
+      if (dueAtMs > restAtMs || (dueAtMs === restAtMs && ties-- <= 0)) continue;
+      this.schedule(offset, priority, dueAtMs > nowMs ? dueAtMs : 0);
+    }
+    if (restAtMs < Infinity) this.emit([Op.postpone, pageStartOf(records[0]!.offset), restAtMs]);
+  }
+
+  /** Keeps the payload of an unfinished record. */
+  carry(record: StoredRecord, batch: Buffer): void {
+    const { offset } = record;
+    if (this.ledger.backlog.parked.has(offset)) this.schedule(offset, priorityOf(record), deliverAtMsOf(record));
+    this.emit([Op.carry, offset, batch]);
   }
 
   endScan(cursor: number): void {
@@ -93,7 +132,7 @@ export class QueueMachine {
     for (let done = 0; done < limit && timers.firstTimeMs <= nowMs; done++) {
       const row = timers.first;
       if (rows.state[row] === State.leased) this.lapse(row);
-      else backlog.place(backlog.lift(rows.offset[row]!), State.ready);
+      else backlog.makeDue(row);
     }
   }
 
@@ -138,6 +177,31 @@ export class QueueMachine {
     const priority = rows.priority[row]!;
     ready.charge(priority, this.settings.priorities);
     return { serial: rows.serial[row]!, attempt: rows.attempts[row]!, priority };
+  }
+
+  /**
+   * Leases records that have no queue header without a look at each, if they are untried, next in line and cannot have
+   * expired. Gives the serial of the first; the others follow it.
+   */
+  leaseUnseen(start: number, end: number, untilMs: number): number | undefined {
+    const { backlog, leases } = this.ledger;
+    if (!this.leasesUnseen || backlog.priorityOfUntried(start, end) !== 0) return undefined;
+    const serial = leases.nextSerial;
+    this.emit([Op.lease, start, end, untilMs]);
+    backlog.ready.charge(0, this.settings.priorities, end - start);
+    return serial;
+  }
+
+  /** Acks records that are all leased. */
+  ackRun(start: number, end: number): void {
+    this.emit([Op.finish, start, end, Counter.acked]);
+  }
+
+  /** The serial of a record's open lease, or -1. */
+  serialOf(offset: number): number {
+    const { rows } = this.ledger.backlog;
+    const row = rows.find(offset);
+    return row !== NO_ROW && rows.state[row] === State.leased ? rows.serial[row]! : -1;
   }
 
   isLeased(offset: number, serial: number): boolean {
@@ -193,6 +257,24 @@ export class QueueMachine {
     if (offset >= this.ledger.cursor || this.ledger.backlog.unfinished.has(offset)) return;
     this.emit([Op.track, offset, priorityOf(record), 0, lineOf(record, this.settings), Mark.redriven]);
     if (batch) this.emit([Op.carry, offset, batch]);
+  }
+
+  /** `dueAtMs` is 0 for now. */
+  private schedule(offset: number, priority: number, dueAtMs: number): void {
+    this.emit(
+      dueAtMs === 0 ? [Op.admit, offset, offset + 1, priority] : [Op.track, offset, priority, dueAtMs, NONE, 0],
+    );
+  }
+
+  private park(offset: number, dueAtMs: number): boolean {
+    const { scanned } = this;
+    const pageStart = pageStartOf(offset);
+    const page = this.ledger.backlog.parked.pages.get(pageStart);
+    if (scanned.pageStart !== pageStart) Object.assign(scanned, { pageStart, count: 0 });
+    if (!page && ++scanned.count <= ROWS_BEFORE_PARKING) return false;
+    // With the page's time, neighbours share one delta.
+    this.emit([Op.park, offset, offset + 1, Math.min(dueAtMs, page?.dueAtMs ?? Infinity)]);
+    return true;
   }
 
   private leasedRow(offset: number, serial: number): number {

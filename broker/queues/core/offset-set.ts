@@ -52,6 +52,16 @@ export class OffsetSet {
     return this.next(offset) === offset;
   }
 
+  /** Where the run that holds `offset` ends; `offset` itself if it is no member. */
+  endOfRun(offset: number): number {
+    for (let end = offset; ;) {
+      const block = this.open(this.blockAbove(end));
+      const at = block ? runAbove(block, end) : 0;
+      if (!block || block[at]! > end) return end;
+      end = block[at + 1]!;
+    }
+  }
+
   /** The members from `offset` on, at most `limit` of them. */
   list(offset: number, limit: number): number[] {
     const members: number[] = [];

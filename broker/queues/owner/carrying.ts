@@ -44,7 +44,7 @@ async function carryStragglers(queue: PartitionQueue, signal: AbortSignal): Prom
   const reading = queue.read(offsets.slice(0, count), MAX_CARRIED_BYTES - backlog.carriedBytes);
   for (const record of await abortable(reading, signal)) {
     if (queue.closed || ledger.backlog !== backlog) return;
-    if (record && backlog.unfinished.has(record.offset)) machine.emit([Op.carry, record.offset, batchOfOne(record)]);
+    if (record && backlog.unfinished.has(record.offset)) machine.carry(record, batchOfOne(record));
   }
   queue.wake();
 }

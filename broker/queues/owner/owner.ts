@@ -35,8 +35,8 @@ export class QueueOwner {
     const { context, tasks } = shared;
     this.services = {
       ...shared,
-      cache: new SpanCache(Math.min(CACHE_BYTES, context.tuning.blockCacheBytes)),
-      memory: { usedBytes: 0 },
+      cache: new SpanCache(Math.min(CACHE_BYTES, context.tuning.blockCacheBytes), context.runtime),
+      memory: { usedBytes: 0, parkedRecords: 0 },
       opened: (queue) => this.deskOf(queue.row).add(queue),
     };
     this.openPartition = topics.attach(

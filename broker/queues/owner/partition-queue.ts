@@ -20,7 +20,17 @@ import { QueueMachine, type Verdict } from '../core/machine.ts';
 import { leasePrefix } from '../lease.ts';
 import { LEASES_PAST_BUDGET, LOOK_AHEAD_RECORDS, MAX_LEASES_PER_PARTITION, MEMORY_FLOOR_BYTES } from '../limits.ts';
 import type { Delivery } from '../types.ts';
-import { LONE_READ_BYTES, RUN_READ_BYTES, type Span, covers, readBytesFor, weightOf } from './record-source.ts';
+import { Recall } from './recall.ts';
+import {
+  type Batch,
+  LONE_READ_BYTES,
+  RUN_READ_BYTES,
+  type Span,
+  covers,
+  isPlain,
+  readBytesFor,
+  weightOf,
+} from './record-source.ts';
 import { scanSpan } from './scan.ts';
 import type { Site } from './site.ts';
 import { Undertaker } from './undertaker.ts';
@@ -37,6 +47,8 @@ export interface Order {
   readonly leaseMs: number | undefined;
   /** Whether the worker may be given a record that has outlived its workers. It holds one at a time. */
   takesSuspect: boolean;
+  /** False if the answer holds records from elsewhere. Only an answer's first record may be larger than `bytes`. */
+  readonly isEmpty?: boolean;
   readonly deliveries: Delivery[];
 }
 
@@ -48,6 +60,7 @@ export class PartitionQueue {
   trouble: WeirError | undefined;
 
   private readonly prefix: string;
+  private readonly recall = new Recall(this);
   private readonly listeners = new Set<() => void>();
   /** Spans read for a `take` that has not come yet. Held here, the cache cannot drop them first. */
   private fetched: Span[] = [];
@@ -61,6 +74,7 @@ export class PartitionQueue {
   private isAwake = false;
   private alarm: { timer: Timer; atMs: number } | undefined;
   private chargedBytes = 0;
+  private chargedParked = 0;
   private seenStartOffset = 0;
   private scannedAtMs: number;
 
@@ -84,7 +98,7 @@ export class PartitionQueue {
 
   /** Whether work under way may yield records without another event. */
   get isBusy(): boolean {
-    return this.isFetching || this.isScanning || this.isAwake;
+    return this.isFetching || this.isScanning || this.isAwake || this.recall.isBusy;
   }
 
   get isOverBudget(): boolean {
@@ -138,6 +152,30 @@ export class PartitionQueue {
     return suspect === undefined ? undefined : order.deliveries[before];
   }
 
+  /**
+   * Leases the stored batch that is next in line, without decoding it, if that can be done and `fits` agrees. Otherwise
+   * `take` serves its records. The batch's bytes are lent for this turn.
+   */
+  takeBatch(fits: (batch: Batch) => boolean): { batch: Batch; serial: number } | undefined {
+    const { machine, site } = this;
+    if (this.available({ takesSuspect: false }) === 0 || !machine.leasesUnseen) return undefined;
+    const offsets = machine.nextReady(1);
+    const offset = offsets[0]!;
+    if (this.ledger.backlog.carried.has(offset)) return undefined;
+    this.wake();
+    let span: Span | undefined;
+    try {
+      span = this.spanFor(offsets, 0);
+    } catch (error) {
+      this.trouble = this.fetchTrouble = asRefusal(error);
+    }
+    const batch = span && offset >= site.shard.log.startOffset ? site.source.batchIn(span, offset) : undefined;
+    if (batch?.baseOffset !== offset || batch.endOffset - offset > this.leaseRoom) return undefined;
+    if (!fits(batch) || !isPlain(batch)) return undefined;
+    const serial = machine.leaseUnseen(offset, batch.endOffset, this.nowMs() + machine.settings.leaseMs);
+    return serial === undefined ? undefined : { batch, serial };
+  }
+
   /** After a `take`: if the next run of records has left memory, reads it while the worker is busy with these. */
   readAhead(): void {
     if (this.trouble || this.available({ takesSuspect: false }) === 0) return;
@@ -152,7 +190,7 @@ export class PartitionQueue {
     }
   }
 
-  /** The stored batch of a record that was taken in this turn. */
+  /** The stored batch of a record that was taken in this turn, lent for the rest of it. */
   batchOf(offset: number): Buffer | undefined {
     const carried = this.ledger.backlog.carried.get(offset);
     if (carried) return carried;
@@ -210,21 +248,21 @@ export class PartitionQueue {
     if (hasUnscanned || backlog.unfinished.size > 0 || this.machine.undrained > 0) this.wake();
   }
 
+  nowMs(): number {
+    return Math.floor(this.site.services.context.runtime.clock.nowMs());
+  }
+
   close(): void {
     if (this.closed) return;
     this.closed = true;
     this.alarm?.timer.cancel();
-    this.site.services.memory.usedBytes -= this.chargedBytes;
+    this.charge(0, 0);
     this.notify();
   }
 
   private get leaseRoom(): number {
     const limit = this.isOverBudget ? LEASES_PAST_BUDGET : MAX_LEASES_PER_PARTITION;
     return Math.max(0, limit - this.ledger.backlog.leasedCount);
-  }
-
-  private nowMs(): number {
-    return Math.floor(this.site.services.context.runtime.clock.nowMs());
   }
 
   private notify(): void {
@@ -250,7 +288,7 @@ export class PartitionQueue {
       }
       if (!machine.vet(offset, record, nowMs)) continue;
       order.bytes -= weightOf(record);
-      if (order.bytes < 0 && order.deliveries.length > 0) return;
+      if (order.bytes < 0 && (order.deliveries.length > 0 || order.isEmpty === false)) return;
       const { serial, attempt, priority } = machine.lease(offset, leaseEndsAtMs);
       const { timestamp, key, value, headers } = record;
       const id = `${partition}-${offset}`;
@@ -285,7 +323,7 @@ export class PartitionQueue {
   }
 
   /** Calls `done` with what was read, or with nothing once `trouble` says why not. */
-  private beside<T>(reading: Promise<T>, done: (result: T | undefined) => void): void {
+  beside<T>(reading: Promise<T>, done: (result: T | undefined) => void): void {
     const { tasks, context } = this.site.services;
     reading.catch(() => undefined);
     tasks.spawn(`reading a subscription's records`, async (signal) => {
@@ -310,24 +348,30 @@ export class PartitionQueue {
     if (this.closed) return;
     const { machine, site } = this;
     if (!site.isHeldBack) {
-      machine.advance(this.nowMs(), TIMERS_PER_TURN);
+      const nowMs = this.nowMs();
+      machine.advance(nowMs, TIMERS_PER_TURN);
       this.scan();
+      this.recall.start(nowMs);
       this.undertaker.start();
-      this.setAlarm();
+      this.setAlarm(nowMs);
     }
     this.charge();
     if (machine.undrained > 0) site.commitSoon();
     this.notify();
   }
 
-  private charge(): void {
-    const { sizeBytes } = this.ledger;
-    this.site.services.memory.usedBytes += sizeBytes - this.chargedBytes;
+  private charge(sizeBytes = this.ledger.sizeBytes, parked = this.ledger.backlog.parked.size): void {
+    const { memory } = this.site.services;
+    memory.usedBytes += sizeBytes - this.chargedBytes;
+    memory.parkedRecords += parked - this.chargedParked;
     this.chargedBytes = sizeBytes;
+    this.chargedParked = parked;
   }
 
-  private setAlarm(): void {
-    const atMs = this.ledger.backlog.timers.firstTimeMs;
+  private setAlarm(nowMs: number): void {
+    const { timers, parked } = this.ledger.backlog;
+    // A page that is due already is being read, or waits for a tick.
+    const atMs = Math.min(timers.firstTimeMs, parked.firstDueAtMs > nowMs ? parked.firstDueAtMs : Infinity);
     if (atMs >= (this.alarm?.atMs ?? Infinity)) return;
     this.alarm?.timer.cancel();
     const timer = this.site.services.context.runtime.clock.after(Math.max(1, atMs - this.nowMs()), () => {
@@ -381,7 +425,8 @@ export class PartitionQueue {
     if (!site.source.isCurrentAt(span, this.ledger.cursor)) return;
     const lossOffset = settingsOf(site.topic).compacts ? (row.starts[site.partition]?.endOffset ?? 0) : Infinity;
     try {
-      scanSpan(this.machine, site, span, { nowMs: this.nowMs(), lossOffset });
+      const nowMs = this.nowMs();
+      scanSpan(this.machine, site, span, { nowMs, parkAfterMs: this.recall.parkAfterMs(nowMs), lossOffset });
     } catch (error) {
       this.trouble = asRefusal(error);
     }

@@ -1,9 +1,16 @@
-/** A partition's records by offset, through a cache that the broker's subscriptions share. */
+/**
+ * A partition's records by offset, through a cache that the broker's subscriptions share.
+ *
+ * - A span's bytes are lent. Once it is spent and has left the cache, they go back in a later turn, and it covers nothing.
+ *   So check `covers` after a wait, and copy what must outlast the turn.
+ */
 import { baseOffsetOf, batchSizeBytes, codecOf, endOffsetOf, recordCountOf } from '#protocol/batch-header';
 import { MAX_PLAIN_BYTES, plainPayloadOf } from '#protocol/compression/payload';
 import { unreadableBatch } from '#protocol/find-by-time';
-import { type StoredRecord, readRecords } from '#protocol/records';
+import { hasQueueHeaders } from '#protocol/queue-headers';
+import { RecordFinder, type StoredRecord, recordsIn } from '#protocol/records';
 import { WeirError } from '#runtime/errors';
+import type { Runtime } from '#runtime/runtime';
 import { KiB, MiB } from '#runtime/sizes';
 import type { Stream } from '#broker/streams/types';
 import type { CommittedLog } from '#broker/topics/committed-log';
@@ -12,7 +19,7 @@ export const RUN_READ_BYTES = MiB;
 /** For a record whose neighbours are not wanted. */
 export const LONE_READ_BYTES = 16 * KiB;
 const SPANS_PER_PARTITION = 64;
-const DECODED_RECORD_BYTES = 256;
+const BATCH_OVERHEAD_BYTES = 256;
 /** What a record counts for in a reply, beside its key, value and headers. */
 const RECORD_OVERHEAD_BYTES = 128;
 
@@ -20,17 +27,30 @@ export interface Batch {
   readonly bytes: Buffer;
   readonly baseOffset: number;
   readonly endOffset: number;
-  records?: StoredRecord[];
+  /** Its payload, if that had to be decompressed. */
+  plain?: Buffer;
+  finder?: RecordFinder;
+  isPlain?: boolean;
 }
 
 /** All that the log held from `startOffset` to `endOffset`, when it was read. */
 export interface Span {
   readonly startOffset: number;
-  readonly endOffset: number;
+  endOffset: number;
   readonly batches: readonly Batch[];
   /** The aborted transactions that had been forgotten by then. */
   readonly forgottenBelow: number;
   sizeBytes: number;
+  readonly loan?: Buffer;
+  /** Whether a reader has got to its last batch. Until then, one may be waiting to use it. */
+  isSpent?: boolean;
+}
+
+/** Whether the batch has a record at each offset, and none has a header that subscriptions act on. */
+export function isPlain(batch: Batch): boolean {
+  const { bytes, baseOffset, endOffset } = batch;
+  return (batch.isPlain ??=
+    codecOf(bytes) === 0 && recordCountOf(bytes) === endOffset - baseOffset && !hasQueueHeaders(bytes));
 }
 
 export function weightOf({ key, value, headers }: StoredRecord): number {
@@ -55,7 +75,12 @@ export class SpanCache {
   private readonly holders = new Map<Span, Span[]>();
   private sizeBytes = 0;
 
-  constructor(private readonly budgetBytes: number) {}
+  constructor(
+    private readonly budgetBytes: number,
+    private readonly runtime: Pick<Runtime, 'buffers' | 'clock'>,
+  ) {}
+
+  readonly allocate = (sizeBytes: number): Buffer => this.runtime.buffers.take(sizeBytes);
 
   add(span: Span, holder: Span[]): void {
     if (holder.length >= SPANS_PER_PARTITION) this.drop(holder[0]!);
@@ -82,6 +107,10 @@ export class SpanCache {
     holder.splice(holder.indexOf(span), 1);
     this.holders.delete(span);
     this.sizeBytes -= span.sizeBytes;
+    if (!span.isSpent) return;
+    this.runtime.clock.defer(() => {
+      if (span.loan && this.runtime.buffers.giveBack(span.loan)) span.endOffset = span.startOffset;
+    });
   }
 }
 
@@ -103,7 +132,7 @@ export class RecordSource {
       return { startOffset: offset, endOffset: log.startOffset, batches: [], forgottenBelow, sizeBytes: 0 };
     for (let at = spans.length - 1; at >= 0; at--) if (this.isCurrentAt(spans[at]!, offset)) return spans[at]!;
     const endOffset = log.safeOffset;
-    const bytes = log.read(offset, { maxBytes, endOffset, oversized: 'whole' });
+    const bytes = log.read(offset, { maxBytes, endOffset, oversized: 'whole', allocate: this.cache.allocate });
     if (!(bytes instanceof Promise)) return this.keep(offset, endOffset, forgottenBelow, bytes);
     return bytes.then(
       (read) =>
@@ -121,31 +150,28 @@ export class RecordSource {
     return covers(span, offset) && !this.committed.hasForgottenSince(span.forgottenBelow, offset);
   }
 
-  batchIn({ batches }: Span, offset: number): Batch | undefined {
-    const batch = batches[batches.length === 1 ? 0 : bisect(batches, ({ endOffset }) => endOffset > offset)];
+  batchIn(span: Span, offset: number): Batch | undefined {
+    const { batches } = span;
+    const index = batches.length === 1 ? 0 : bisect(batches, ({ endOffset }) => endOffset > offset);
+    const batch = batches[index];
+    if (index === batches.length - 1) span.isSpent = true;
     return batch && batch.baseOffset <= offset && offset < batch.endOffset ? batch : undefined;
   }
 
-  /** Undefined if the log no longer holds it. */
+  /** A copy. Undefined if the log no longer holds it. */
   recordIn(span: Span, offset: number): StoredRecord | undefined {
     const batch = this.batchIn(span, offset);
-    if (!batch || offset < this.log.startOffset) return undefined;
-    const records = this.recordsOf(span, batch);
-    const guess = records[offset - batch.baseOffset];
-    if (guess?.offset === offset) return guess;
-    const found = records[bisect(records, (record) => record.offset >= offset)];
-    return found?.offset === offset ? found : undefined;
+    if (!batch || offset < this.log.startOffset || recordCountOf(batch.bytes) === 0) return undefined;
+    if (!batch.finder) {
+      batch.finder = new RecordFinder(batch.bytes, this.plainOf(span, batch));
+      this.cache.grow(span, BATCH_OVERHEAD_BYTES + batch.finder.sizeBytes);
+    }
+    return batch.finder.find(offset);
   }
 
-  recordsOf(span: Span, batch: Batch): StoredRecord[] {
-    if (batch.records) return batch.records;
-    const { bytes } = batch;
-    if (recordCountOf(bytes) === 0) return (batch.records = []);
-    const plain = plainPayloadOf(bytes, MAX_PLAIN_BYTES, unreadableBatch);
-    if (!plain) throw unreadableBatch(`it decompresses to more than ${MAX_PLAIN_BYTES} bytes`);
-    batch.records = readRecords(bytes, plain);
-    this.cache.grow(span, (codecOf(bytes) === 0 ? 0 : plain.length) + batch.records.length * DECODED_RECORD_BYTES);
-    return batch.records;
+  /** They point into the span. */
+  recordsOf(span: Span, batch: Batch): Iterable<StoredRecord> {
+    return recordCountOf(batch.bytes) === 0 ? [] : recordsIn(batch.bytes, this.plainOf(span, batch));
   }
 
   /** The records at the first of some rising offsets, and at as many more as fit. Null for one that is gone. */
@@ -153,7 +179,7 @@ export class RecordSource {
     const records: (StoredRecord | null)[] = [];
     let span: Span | undefined;
     for (const [index, offset] of offsets.entries()) {
-      if (!span || !covers(span, offset)) span = await this.spanAt(offset, readBytesFor(offsets, index));
+      while (!span || !covers(span, offset)) span = await this.spanAt(offset, readBytesFor(offsets, index));
       const record = this.recordIn(span, offset) ?? null;
       maxBytes -= record ? weightOf(record) : 0;
       if (maxBytes < 0 && records.length > 0) break;
@@ -173,6 +199,14 @@ export class RecordSource {
     for (const span of this.spans.filter(({ endOffset }) => endOffset <= offset)) this.cache.drop(span);
   }
 
+  private plainOf(span: Span, batch: Batch): Buffer | undefined {
+    if (batch.plain || codecOf(batch.bytes) === 0) return batch.plain;
+    batch.plain = plainPayloadOf(batch.bytes, MAX_PLAIN_BYTES, unreadableBatch);
+    if (!batch.plain) throw unreadableBatch(`it decompresses to more than ${MAX_PLAIN_BYTES} bytes`);
+    this.cache.grow(span, batch.plain.length);
+    return batch.plain;
+  }
+
   private keep(offset: number, safeOffset: number, forgottenBelow: number, bytes: Buffer): Span {
     const batches: Batch[] = [];
     for (let at = 0; at < bytes.length; at += batchSizeBytes(bytes, at)) {
@@ -184,7 +218,9 @@ export class RecordSource {
       endOffset: batches.at(-1)?.endOffset ?? Math.max(safeOffset, offset + 1),
       batches,
       forgottenBelow,
-      sizeBytes: bytes.length + batches.length * DECODED_RECORD_BYTES,
+      sizeBytes: bytes.length + batches.length * BATCH_OVERHEAD_BYTES,
+      loan: bytes,
+      isSpent: false,
     };
     if (batches.length > 0) this.cache.add(span, this.spans);
     return span;

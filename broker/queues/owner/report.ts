@@ -17,17 +17,17 @@ export function firstUnfinishedOffset({ ledger }: PartitionQueue): number {
 /** The age is that of the record which `findOldest` last found, if that is still the first. */
 export function statsOf(queue: PartitionQueue): PartitionQueueStats {
   const { site, ledger } = queue;
-  const { unfinished, leasedCount, timers, dying } = ledger.backlog;
+  const { unfinished, leasedCount, timers, parked, dying } = ledger.backlog;
   const unscanned = Math.max(0, site.stableOffset - ledger.cursor);
   const first = firstRecords.get(queue);
   const timestamp = first?.offset === firstUnfinishedOffset(queue) ? first.timestamp : -1;
   return {
     ...(Object.fromEntries(COUNTERS.map((name, index) => [name, ledger.counts[index]])) as Counts),
-    ready: unfinished.size - timers.size - dying.size + unscanned,
+    ready: unfinished.size - timers.size - parked.size - dying.size + unscanned,
     unscanned,
     // A record on its way to the dead-letter topic is not finished yet, and must show somewhere.
     inFlight: leasedCount + dying.size,
-    delayed: timers.size - leasedCount,
+    delayed: timers.size + parked.size - leasedCount,
     oldestAgeMs: timestamp < 0 ? 0 : Math.max(0, Math.floor(site.services.context.runtime.clock.nowMs() - timestamp)),
     partition: site.partition,
     firstUnfinishedOffset: firstUnfinishedOffset(queue),

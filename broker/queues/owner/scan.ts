@@ -1,26 +1,20 @@
 /** Moves a subscription's cursor over stored batches. */
-import { codecOf, recordCountOf } from '#protocol/batch-header';
-import { QUEUE_HEADER_PREFIX } from '#protocol/queue-headers';
 import { Counter, Op } from '../core/deltas.ts';
 import type { QueueMachine } from '../core/machine.ts';
-import type { Batch, Span } from './record-source.ts';
+import { type Span, isPlain } from './record-source.ts';
 import type { Site } from './site.ts';
-
-const PREFIX = Buffer.from(QUEUE_HEADER_PREFIX);
 
 export interface ScanOptions {
   nowMs: number;
+  /** Records that are due after this are parked. */
+  parkAfterMs: number;
   /** An offset from here on that has no record was published to the subscription, and compacted away unseen. */
   lossOffset: number;
 }
 
-/** Whether the batch has a record at each offset, and provably none has a header that subscriptions act on. */
-function isPlain({ bytes, baseOffset, endOffset }: Batch): boolean {
-  return codecOf(bytes) === 0 && recordCountOf(bytes) === endOffset - baseOffset && !bytes.includes(PREFIX);
-}
-
 /** Scans from the cursor, which `span` covers, to the span's end or the stable offset. */
-export function scanSpan(machine: QueueMachine, site: Site, span: Span, { nowMs, lossOffset }: ScanOptions): void {
+export function scanSpan(machine: QueueMachine, site: Site, span: Span, options: ScanOptions): void {
+  const { nowMs, parkAfterMs, lossOffset } = options;
   const endOffset = Math.min(span.endOffset, site.stableOffset);
   let next = machine.ledger.cursor;
   const skipTo = (offset: number): void => {
@@ -39,7 +33,7 @@ export function scanSpan(machine: QueueMachine, site: Site, span: Span, { nowMs,
       for (const record of site.source.recordsOf(span, batch)) {
         if (record.offset < next) continue;
         skipTo(record.offset);
-        machine.scan(record, nowMs);
+        machine.scan(record, nowMs, parkAfterMs);
         next = record.offset + 1;
       }
       skipTo(batch.endOffset);
@@ -50,4 +44,5 @@ export function scanSpan(machine: QueueMachine, site: Site, span: Span, { nowMs,
   }
   skipTo(endOffset);
   machine.endScan(endOffset);
+  span.isSpent = true;
 }

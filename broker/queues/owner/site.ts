@@ -15,8 +15,8 @@ export interface QueueServices {
   readonly catalog: Catalog;
   readonly router: Router;
   readonly cache: SpanCache;
-  /** The size of all ledgers. */
-  readonly memory: { usedBytes: number };
+  /** The size of all ledgers, and how many records they have parked. */
+  readonly memory: { usedBytes: number; parkedRecords: number };
   /** This start of this broker, among coordinators. */
   readonly holder: string;
   opened(queue: PartitionQueue): void;

@@ -28,6 +28,7 @@ export const shareFetch = defineHandler({
       maxWaitMs,
       batchRecords: batchSize,
       mode,
+      allocate: context.allocate,
       forgotten: forgottenTopicsData.flatMap(({ topicId, partitions }) =>
         partitions.map((partition) => ({ topicId, partition })),
       ),

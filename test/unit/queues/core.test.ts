@@ -34,6 +34,15 @@ it('an offset set holds what a plain set does', () => {
   }
 });
 
+it('a run of offsets ends where it does, also across blocks', () => {
+  const set = new OffsetSet();
+  for (let offset = 0; offset < 2000; offset += 2) set.add(offset);
+  for (let offset = 1; offset < 1500; offset += 2) set.add(offset);
+  expect([0, 700, 1500, 1501, 1502, 5000].map((offset) => set.endOfRun(offset))).toEqual([
+    1501, 1501, 1501, 1501, 1503, 5000,
+  ]);
+});
+
 it('a packed block keeps gaps of any size', () => {
   const gaps = [2 ** 40, 1, 255, 256, 2 ** 15 - 1, 2 ** 15, 0x5800, 0xdc00, 2 ** 30, 2 ** 32 + 1, 2 ** 52];
   const numbers = gaps.map((_, at) => gaps.slice(0, at + 1).reduce((sum, gap) => sum + gap));

@@ -74,18 +74,24 @@ describe('at scale', { timeout }, () => {
     }));
 
   it('past the memory budget the scan stops, says so, and forgets nothing', () =>
-    Queue.run({ broker: { tuning: { queueMemoryBytes: 200 * KiB, segmentBytes: 16 * KiB } } }, async (queue) => {
-      const headers = { 'weir-deliver-at': queue.nowMs + 20_000 };
-      for (let batch = 0; batch < 8; batch++) await queue.publish(numbered(1000).map((value) => ({ value, headers })));
-      const stats = await queue.stats();
-      expect(stats.warnings).toEqual([expect.stringContaining('memory budget')]);
-      expect([stats.unscanned > 0, stats.unscanned + stats.delayed]).toEqual([true, 8000]);
-      const small = await queue.sibling('small', { from: { at: 'latest' } });
-      await queue.publish(['prompt']);
-      expect(values(await small.receive())).toEqual(['prompt']);
-      await queue.sleep(20_000);
-      expect(await queue.drain()).toBe(8001);
-    }));
+    Queue.run(
+      { broker: { tuning: { queueMemoryBytes: 200 * KiB, segmentBytes: 16 * KiB } }, mode: 'key_shared' },
+      async (queue) => {
+        const headers = { 'weir-deliver-at': queue.nowMs + 20_000 };
+        // A record in a key's line cannot be parked.
+        for (let first = 0; first < 8000; first += 1000) {
+          await queue.publish(numbered(1000, first).map((value) => ({ key: value, value, headers })));
+        }
+        const stats = await queue.stats();
+        expect(stats.warnings).toEqual([expect.stringContaining('memory budget')]);
+        expect([stats.unscanned > 0, stats.unscanned + stats.delayed]).toEqual([true, 8000]);
+        const small = await queue.sibling('small', { from: { at: 'latest' } });
+        await queue.publish(['prompt']);
+        expect(values(await small.receive())).toEqual(['prompt']);
+        await queue.sleep(20_000);
+        expect(await queue.drain()).toBe(8001);
+      },
+    ));
 });
 
 describe('a million unfinished records cost under 100 MB', { timeout }, () => {
