@@ -10,22 +10,25 @@ import { CLUSTER_SIZE, type Rig, targetOf } from './rig.ts';
 const PATIENCE_MS = 60_000;
 /** How long a probe runs before the cluster is disturbed. */
 const LEAD_IN_MS = 1000;
+/** Records a second, for each partition. */
+export const PROBE_RATE = 50;
 
 function clusterOn(rig: Rig) {
   return rig.once('cluster on MinIO', async () => {
     const { endpoint, env } = await rig.minio();
-    const cluster = await rig.newCluster({ args: ['--bucket', 's3://cluster', '--s3-endpoint', endpoint], env });
+    const args = ['--bucket', 's3://cluster', '--s3-endpoint', endpoint];
+    const cluster = await rig.newCluster({ args, env });
     return { ...cluster, target: targetOf(cluster.weirs) };
   });
 }
 
-async function until(what: string, holds: () => Promise<boolean>): Promise<void> {
+export async function until(what: string, holds: () => Promise<boolean>): Promise<void> {
   for (const deadline = Date.now() + PATIENCE_MS; !(await holds()); await sleep(20)) {
     if (Date.now() > deadline) throw new Error(`waited in vain for ${what}`);
   }
 }
 
-async function untilMirrored(weirs: Weir[]): Promise<void> {
+export async function untilMirrored(weirs: Weir[]): Promise<void> {
   for (const weir of weirs) await until('a mirror', async () => (await weir.metric('weir_mirror_up')) === 1);
 }
 
@@ -36,7 +39,7 @@ async function longestWait(rig: Rig, topic, seconds: number, disturb: () => Prom
     recordBytes: KiB,
     ...topic,
     seconds,
-    partitionRecordBytes: new Array(topic.partitions).fill(KiB),
+    partitionRates: new Array(topic.partitions).fill(PROBE_RATE),
   };
   let disturbedAfterMs: number;
   const result = await rig.load(job, {
@@ -83,11 +86,16 @@ async function moveRetaining(rig: Rig, bytes: number): Promise<Sample> {
     await rig.load({ kind: 'bulk', recordBytes: KiB, totalBytes: Math.round(bytes * rig.settings.scale), ...created });
     return created;
   });
+  return plannedMove(rig, weirs, topic);
+}
+
+/** The longest wait for an acknowledgement while the topic's first partition moves to the next broker. */
+export async function plannedMove(rig: Rig, weirs: Weir[], topic): Promise<Sample> {
   await untilMirrored(weirs);
   const leader = async () => (await layoutFrom(weirs[0])).leaders[topic.topic][0];
   const toNodeId = ((await leader()) % CLUSTER_SIZE) + 1;
   const wire = await connectKafka(weirs[0].bootstrap);
-  return longestWait(rig, topic, 5, async () => {
+  return longestWait(rig, { ...topic, partitions: 1 }, 4, async () => {
     const [error] = await reassign(wire, topic.topic, [[toNodeId]]);
     if (error !== 'NONE') throw new Error(`the move was refused with ${error}`);
     await until('the move', async () => (await leader()) === toNodeId);
@@ -131,8 +139,8 @@ export const join: Scenario = {
 };
 
 /**
- * Broker 1 starts with nearly all the load, spread unevenly over its partitions. The load runs a minute past the bound,
- * so `seconds`, the time of the last move, also shows that moves stop.
+ * Broker 1 starts with nearly all the load, spread unevenly over its partitions. The load runs 30 s past the bound,
+ * so `seconds`, the time of the last move, also shows that moves stop. The skew is that of the bytes taken in those 30 s.
  */
 export const balance: Scenario = {
   name: 'balance',
@@ -146,14 +154,17 @@ export const balance: Scenario = {
       const look = async (): Promise<number[]> => (await layoutFrom(weirs[0])).leaders[topic.topic];
       let leaders = await look();
       let hot = 0;
-      const sizes = leaders.map((nodeId) => (nodeId === 1 ? (4 + 2 * hot++) * KiB : KiB / 2));
-      const seconds = 180 * rig.settings.scale;
+      const partitionRates = leaders.map((nodeId) => (nodeId === 1 ? 8 + 4 * hot++ : 1));
+      const seconds = 150 * rig.settings.scale;
       let [lastMoveMs, moves] = [0, 0];
+      const bytesIn = () => Promise.all(weirs.map((weir) => weir.metric('weir_bytes_in_total')));
+      let bytesAtBound: number[];
       await rig.load(
-        { kind: 'probe', recordBytes: KiB, ...topic, seconds, partitionRecordBytes: sizes },
+        { kind: 'probe', recordBytes: 4 * KiB, ...topic, seconds, partitionRates },
         {
           async started() {
             for (const startMs = performance.now(); performance.now() - startMs < seconds * 1000; await sleep(500)) {
+              if (performance.now() - startMs > 0.8 * seconds * 1000) bytesAtBound ??= await bytesIn();
               const before = leaders;
               leaders = await look();
               const moved = leaders.filter((nodeId, partition) => nodeId !== before[partition]).length;
@@ -163,7 +174,7 @@ export const balance: Scenario = {
           ended() {},
         },
       );
-      const loads = weirs.map((_, at) => sizes.reduce((sum, size, p) => sum + (leaders[p] === at + 1 ? size : 0), 0));
+      const loads = (await bytesIn()).map((bytes, at) => bytes - bytesAtBound[at]);
       const mean = loads.reduce((sum, load) => sum + load) / loads.length;
       const percentFromMean = Math.max(...loads.map((load) => (100 * Math.abs(load - mean)) / mean));
       return { seconds: lastMoveMs / 1000, percentFromMean, moves };

@@ -6,7 +6,20 @@ import { fileURLToPath } from 'node:url';
 import { buildGoProgram } from '../test/support/programs.ts';
 
 export interface Job {
-  kind: 'create' | 'delete' | 'first-ack' | 'bulk' | 'small' | 'steady' | 'tail' | 'probe' | 'read' | 'put' | 'get';
+  kind:
+    | 'create'
+    | 'delete'
+    | 'first-ack'
+    | 'bulk'
+    | 'small'
+    | 'steady'
+    | 'tail'
+    | 'crowd'
+    | 'sweep'
+    | 'probe'
+    | 'read'
+    | 'put'
+    | 'get';
   [setting: string]: unknown;
 }
 
@@ -17,6 +30,7 @@ export interface LoadResult {
   bytes: number;
   contents: { records: number; bytes: number; sum: number };
   meanBatchBytes?: number;
+  ackP50Ms?: number;
   ackP99Ms?: number;
   endToEndP99Ms?: number;
   longestWaitSeconds?: number;

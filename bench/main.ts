@@ -40,6 +40,7 @@ const options = new Command('npm run bench --')
   .option('--node-arg <flag>', `a flag for the brokers' Node, as in --node-arg=--cpu-prof; repeatable`, collect)
   .option('--weir-arg <flag>', 'a flag for weir serve, as in --weir-arg=--flush-interval=1s; repeatable', collect)
   .option('--tuning <json>', 'values for the Tuning of broker/settings.ts', json)
+  .option('--soak-minutes <count>', 'the length of the part soak', positiveInteger, 30)
   .option('--smoke', 'one tiny round without warming up, which only shows that the rows run')
   .parse()
   .opts();
@@ -50,10 +51,11 @@ const settings: Settings = {
   weirArgs: options.weirArg ?? [],
   nodeArgs: options.nodeArg ?? [],
   tuning: options.tuning ?? {},
+  soakMinutes: options.soakMinutes,
 };
 const rounds = options.rounds ?? (options.smoke ? 1 : 3);
-const chosen = ROWS.filter(
-  ({ name, part }) => !options.row || options.row.includes(name) || options.row.includes(part),
+const chosen = ROWS.filter(({ name, part }) =>
+  options.row ? options.row.includes(name) || options.row.includes(part) : part !== 'soak',
 );
 
 const interruption = new AbortController();

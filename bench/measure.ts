@@ -41,9 +41,11 @@ export async function measure(rig: Rig, pids: number[], job: Job, timing?: Timin
   const sample: Sample = {
     megabytesPerSecond: result.bytes / MB / result.seconds,
     recordsPerSecond: result.records / result.seconds,
+    ackP50Ms: result.ackP50Ms,
     ackP99Ms: result.ackP99Ms,
     endToEndP99Ms: result.endToEndP99Ms,
     meanBatchBytes: result.meanBatchBytes,
+    cpuSeconds: usage.cpuSeconds,
     peakMegabytes: usage.residentBytes / MB,
     serverCpuPerGB: usage.cpuSeconds / (result.bytes / GB),
     clientCpuPerGB: result.cpuSeconds / (result.bytes / GB),

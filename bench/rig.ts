@@ -15,6 +15,7 @@ export interface Settings {
   weirArgs: string[];
   nodeArgs: string[];
   tuning: object;
+  soakMinutes: number;
 }
 
 /** Brokers, as a load sees them. */
@@ -51,6 +52,11 @@ export class Rig {
     private readonly folder: string,
   ) {}
 
+  /** Node writes a profile only at a clean stop. */
+  get isProfiling(): boolean {
+    return this.settings.nodeArgs.includes('--cpu-prof');
+  }
+
   /** A name that this rig has not given before. */
   newName(prefix: string): string {
     return `${prefix}-${++this.names}`;
@@ -62,14 +68,14 @@ export class Rig {
   }
 
   /** A broker with an empty folder, not started yet. */
-  async newWeir({ args = [], env = {} } = {}): Promise<Weir> {
-    const { walBytes, weirArgs, nodeArgs, tuning } = this.settings;
+  async newWeir({ args = [], env = {}, tuning = {} } = {}): Promise<Weir> {
+    const { walBytes, weirArgs, nodeArgs } = this.settings;
     const dataDir = await this.newFolder('weir');
     const weir = await prepareWeir({
       dataDir,
       env,
       nodeArgs,
-      tuning,
+      tuning: { ...tuning, ...this.settings.tuning },
       args: ['--wal-size', `${walBytes}`, ...args, ...weirArgs],
     });
     this.weirs.add(weir);
@@ -80,7 +86,8 @@ export class Rig {
   async dismiss(weir: Weir): Promise<void> {
     this.weirs.delete(weir);
     if (weir.isRunning) await weir.stop();
-    else if (weir.process?.child.exitCode !== 0) console.error(weir.output().slice(-4000));
+    else if (weir.process?.child.exitCode !== 0 && !weir.process?.child.killed)
+      console.error(weir.output().slice(-4000));
     await weir.deleteDataDir();
   }
 
@@ -101,10 +108,10 @@ export class Rig {
   }
 
   /** Brokers 1 and up, on the bucket that `args` name. `newBroker` prepares one more. */
-  async newCluster({ args, env = {} }: { args: string[]; env?: Record<string, string> }) {
+  async newCluster({ args, env = {}, tuning = {} }: { args: string[]; env?: Record<string, string>; tuning?: object }) {
     const etcd = this.own(await startEtcd({ members: CLUSTER_SIZE, dataDir: await this.newFolder('etcd') }));
     const shared = [...args, '--etcd', etcd.endpoints.join(','), '--cluster-secret', randomUUID()];
-    const newBroker = (nodeId: number) => this.newWeir({ args: [...shared, '--node-id', `${nodeId}`], env });
+    const newBroker = (nodeId: number) => this.newWeir({ args: [...shared, '--node-id', `${nodeId}`], env, tuning });
     const weirs: Weir[] = [];
     for (let nodeId = 1; nodeId <= CLUSTER_SIZE; nodeId++) {
       weirs.push(await newBroker(nodeId));
@@ -131,6 +138,12 @@ export class Rig {
     return this.once(name, async () => this.own(await start(await this.newFolder(name))));
   }
 
+  /** Lends `use` a rig whose servers end with it. */
+  async apart<T>(use: (rig: Rig) => Promise<T>): Promise<T> {
+    const rig = new Rig(this.settings, this.load, await this.newFolder('rig'));
+    return use(rig).finally(() => rig.close());
+  }
+
   async close(): Promise<void> {
     const failures = [];
     for (const weir of this.weirs) await this.dismiss(weir).catch((error) => failures.push(error));
@@ -144,7 +157,7 @@ export class Rig {
     return server;
   }
 
-  private async newFolder(prefix: string): Promise<string> {
+  async newFolder(prefix: string): Promise<string> {
     const path = join(this.folder, this.newName(prefix));
     await mkdir(path, { recursive: true });
     return path;

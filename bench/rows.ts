@@ -1,15 +1,20 @@
 /** The rows of the table. To add one, write a scenario whose sides give samples, and name its figure here. */
+import { BUCKET_DELAY_MS, farAcks, farReplay } from './cloud.ts';
 import * as times from './cluster-times.ts';
 import { replayDrill } from './drills.ts';
 import type { Scenario } from './measure.ts';
+import { entries, segments } from './metadata.ts';
 import { jobs } from './queues/scenario.ts';
+import { ranges } from './ranges.ts';
 import * as scenarios from './scenarios.ts';
 import { shareJobs } from './share.ts';
+import * as size from './size.ts';
+import { soak, SOAK_GAUGES } from './soak.ts';
 
 export interface Row {
   name: string;
   /** `--row` also takes this, for all the rows that have it. */
-  part: 'one-broker' | 'cluster' | 'queues' | 'share-groups' | 'cluster-times' | 'drills';
+  part: 'one-broker' | 'cluster' | 'queues' | 'share-groups' | 'cluster-times' | 'drills' | 'cloud' | 'size' | 'soak';
   scenario: Scenario;
   /** The sides to compare: Weir's, then the peer's. */
   sides: [string, string];
@@ -56,6 +61,18 @@ function bounded(name: string, scenario: Scenario, side: string, figure: Line[3]
   return { name, part: 'cluster-times', scenario, sides: [side, 'the bound'], ...figure, floor: 1, goal: 1, bound };
 }
 
+/** A figure at ten times the usual size, over that at the usual size. */
+function tenfold(name: string, scenario: Scenario, figure: string, unit: string): Row {
+  const [large, usual] = Object.keys(scenario.sides);
+  return { name, part: 'size', scenario, sides: [large, usual], figure, unit, better: 'lower', floor: 10, goal: 10 };
+}
+
+/** A figure at ten times the usual size, against a bound. */
+function atSize(name: string, scenario: Scenario, figure: string, unit: string, bound: number): Row {
+  const [large] = Object.keys(scenario.sides);
+  return { ...bounded(name, scenario, large, { figure, unit, better: 'lower' }, bound), part: 'size' };
+}
+
 export const ROWS: Row[] = [
   ...rowsOf('one-broker', [
     ['bulk-produce', scenarios.bulk, 'Kafka', RATE, 0.8, 1.5],
@@ -87,4 +104,30 @@ export const ROWS: Row[] = [
   bounded('join', times.join, 'Weir', SECONDS, 3),
   bounded('balance-last-move', times.balance, 'Weir', SECONDS, 120),
   bounded('balance-skew', times.balance, 'Weir', SKEW, 25),
+  ...[
+    bounded('cloud-ack-p50', farAcks, 'Weir', { ...ACK, figure: 'ackP50Ms' }, 10),
+    bounded('cloud-ack-p99', farAcks, 'Weir', ACK, BUCKET_DELAY_MS),
+    bounded('cloud-replay', farReplay, 'Weir, 1 partition', RATE, 100),
+    bounded('cloud-replay-wide', farReplay, 'Weir, 16 partitions', RATE, 100),
+  ].map((row): Row => ({ ...row, part: 'cloud' })),
+  ...[size.partitions, size.connections, size.groups, size.subscriptions].flatMap((scenario) => [
+    tenfold(`${scenario.name}-cpu`, scenario, 'cpuSeconds', 'CPU s'),
+    tenfold(`${scenario.name}-memory`, scenario, 'peakMegabytes', 'MB'),
+    tenfold(`${scenario.name}-restart`, scenario, 'restartSeconds', 's'),
+  ]),
+  atSize('idle-cpu', size.partitions, 'idlePercent', '% of a core', 2),
+  atSize('idle-requests', size.partitions, 'idleRequests', 'requests', 5),
+  tenfold('ranges-memory', ranges, 'peakMegabytes', 'MB'),
+  tenfold('ranges-start', ranges, 'startSeconds', 's'),
+  tenfold('ranges-takeover', ranges, 'takeoverSeconds', 's'),
+  atSize('ranges-move', ranges, 'moveSeconds', 's', 1),
+  atSize('ranges-join', ranges, 'joinSeconds', 's', 3),
+  tenfold('segments-start', segments, 'startSeconds', 's'),
+  tenfold('segments-memory', segments, 'peakMegabytes', 'MB'),
+  atSize('segments-ack-wait', segments, 'longestWaitSeconds', 's', 1),
+  atSize('entry-apply', entries, 'applyMs1000', 'ms', 1),
+  ...SOAK_GAUGES.map((gauge): Row => {
+    const figure = { figure: `${gauge}.growth`, unit: '× the third before', better: 'lower' } as const;
+    return { ...bounded(`soak-${gauge}`, soak, 'Weir', figure, 1.2), part: 'soak' };
+  }),
 ];

@@ -37,7 +37,9 @@ type job struct {
 	Producers      int
 	Groups         int
 
-	PartitionRecordBytes []int
+	RecordsPerSecond float64
+
+	PartitionRates []float64
 
 	// Presigned, one for each object.
 	URLs        []string
@@ -56,6 +58,7 @@ type result struct {
 	// All that the job wrote to the topic or, if it only reads, found there.
 	Contents       tally   `json:"contents"`
 	MeanBatchBytes float64 `json:"meanBatchBytes,omitempty"`
+	AckP50Ms       float64 `json:"ackP50Ms,omitempty"`
 	AckP99Ms       float64 `json:"ackP99Ms,omitempty"`
 	EndToEndP99Ms  float64 `json:"endToEndP99Ms,omitempty"`
 
@@ -70,6 +73,8 @@ var kinds = map[string]func(context.Context, job) result{
 	"small":     small,
 	"steady":    steady,
 	"tail":      tail,
+	"crowd":     crowd,
+	"sweep":     sweep,
 	"probe":     probe,
 	"read":      read,
 	"put":       putObjects,

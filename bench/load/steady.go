@@ -66,7 +66,8 @@ func steady(ctx context.Context, j job) result {
 
 	records := int64(sentBy(ticks) - sentBy(leadInTicks))
 	r := watch.stop(records, records*int64(j.RecordBytes))
-	r.Contents, r.AckP99Ms, r.EndToEndP99Ms = source.tally, acks.p99Ms(), deliveries.p99Ms()
+	r.Contents = source.tally
+	r.AckP50Ms, r.AckP99Ms, r.EndToEndP99Ms = acks.quantileMs(0.5), acks.quantileMs(0.99), deliveries.quantileMs(0.99)
 	return r
 }
 
@@ -85,8 +86,8 @@ func (l *latencies) note(record *kgo.Record) {
 	}
 }
 
-func (l *latencies) p99Ms() float64 {
+func (l *latencies) quantileMs(share float64) float64 {
 	slices.Sort(l.samples)
-	rank := int(math.Ceil(0.99 * float64(len(l.samples))))
+	rank := int(math.Ceil(share * float64(len(l.samples))))
 	return l.samples[rank-1].Seconds() * 1000
 }

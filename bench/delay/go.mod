@@ -1,0 +1,3 @@
+module weir.bench/delay
+
+go 1.26.0
