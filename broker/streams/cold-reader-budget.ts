@@ -11,7 +11,7 @@ import { KiB, MiB } from '#runtime/sizes';
 
 const MAX_READS = 48;
 const MAX_BYTES_IN_FLIGHT = 32 * MiB;
-const LARGEST_READ_BYTES = 4 * MiB;
+const LARGEST_READ_BYTES = 8 * MiB;
 const SMALLEST_SHARE = 1 / 32;
 /** The pace just below a full share. */
 const PACED_BYTES_PER_MS = 512 * KiB;
@@ -47,7 +47,7 @@ export class ColdBudget {
 
   /** The size to which adjacent blocks may be joined. */
   get readBytes(): number {
-    return LARGEST_READ_BYTES * Math.min(1, 2 * this.share);
+    return LARGEST_READ_BYTES * this.share;
   }
 
   /** Whether a read would start at once. Reading ahead asks first, so it never queues before a waiting reader. */
