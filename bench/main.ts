@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf } from '#runtime/errors';
 import { MiB } from '#runtime/sizes';
+import { drawChart } from './chart.ts';
 import { buildLoad } from './load.ts';
 import type { Scenario } from './measure.ts';
 import { formatNumber, formatTable, summarize, type Outcome, type Samples } from './report.ts';
@@ -12,6 +13,7 @@ import { Rig, type Settings } from './rig.ts';
 import { ROWS, type Row } from './rows.ts';
 
 const SMOKE_SCALE = 1 / 32;
+const CHARTED_PARTS = ['one-broker', 'cluster', 'queues', 'share-groups'];
 
 function positiveInteger(text: string): number {
   if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('It must be a whole number above 0.');
@@ -35,6 +37,7 @@ const options = new Command('npm run bench --')
   .option('--rounds <count>', 'measured runs of each side (default: 3)', positiveInteger)
   .addOption(new Option('--only <side>', 'leave out the peers, for tuning').choices(['weir']))
   .option('--json <file>', 'also write the results to this file')
+  .option('--chart <file>', 'also draw the rows that have a peer, as an SVG')
   .option('--wal-mib <size>', `Weir's WAL in MiB; a bulk run writes four times as much`, positiveInteger, 256)
   .option('--dir <folder>', 'where the servers keep their data while they run; must be on a real disk', '.weir')
   .option('--node-arg <flag>', `a flag for the brokers' Node, as in --node-arg=--cpu-prof; repeatable`, collect)
@@ -121,3 +124,7 @@ const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), Node ${p
 const method = options.smoke ? 'smoke run, whose figures mean nothing' : `median of ${rounds}`;
 console.log(`\n${machine}; WAL of ${options.walMib} MiB; ${method}.\n\n${formatTable(results)}`);
 if (options.json) await writeFile(options.json, `${JSON.stringify(results, null, 2)}\n`);
+if (options.chart) {
+  const drawn = chosen.filter(({ part }) => CHARTED_PARTS.includes(part)).flatMap((row) => outcomes.get(row) ?? []);
+  await writeFile(options.chart, drawChart(drawn.filter(({ ratio }) => ratio !== null)));
+}

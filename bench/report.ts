@@ -44,10 +44,15 @@ export function formatNumber(value: number | null): string {
   return value >= 100 ? Math.round(value).toLocaleString('en-US') : value.toPrecision(3);
 }
 
-function verdictOf({ ratio, better, floor, goal, sides }: Outcome): string {
-  if (ratio === null) return '-';
+export function verdictOf({ ratio, better, floor, goal }: Outcome): 'goal' | 'floor' | 'MISSED' {
   const meets = (bound: number) => (better === 'higher' ? ratio >= bound : ratio <= bound);
-  const verdict = meets(goal) ? 'goal' : meets(floor) ? 'floor' : 'MISSED';
+  return meets(goal) ? 'goal' : meets(floor) ? 'floor' : 'MISSED';
+}
+
+function formatVerdict(outcome: Outcome): string {
+  const { ratio, better, sides } = outcome;
+  if (ratio === null) return '-';
+  const verdict = verdictOf(outcome);
   const isClientHeavy = better === 'higher' && sides.some((side) => side.clientCpuPerGB > side.serverCpuPerGB);
   return isClientHeavy ? `${verdict} *` : verdict;
 }
@@ -80,7 +85,7 @@ export function formatTable(outcomes: readonly Outcome[]): string {
       sides.map((side) => formatNumber(side[who])).join(' / '),
     );
     const figures = [formatNumber(weir), formatNumber(peer), sides[1].name, formatNumber(ratio)];
-    return [row, unit, ...figures, `${sign} ${floor}`, `${sign} ${goal}`, verdictOf(outcome), ...cpu];
+    return [row, unit, ...figures, `${sign} ${floor}`, `${sign} ${goal}`, formatVerdict(outcome), ...cpu];
   });
   const widths = HEADINGS.map((heading, column) =>
     Math.max(heading.length, ...lines.map((line) => line[column].length)),
