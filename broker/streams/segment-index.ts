@@ -1,8 +1,14 @@
 import type { SegmentRow } from '#metadata/rows';
 import type { Metadata, RowChange } from '#metadata/types';
 import { unpackRanges } from '#objectstore/packed-ranges';
-import type { LocatedRange } from '#objectstore/segment-types';
+import type { LocatedRange, SegmentRange } from '#objectstore/segment-types';
 import { shardIdOf, startColumnOf, streamIdsOf } from './stream-ids.ts';
+
+/** What one entry does to one stream. */
+interface Edit {
+  readonly added: LocatedRange[];
+  fromOffset: number;
+}
 
 /** What the bucket holds of one stream. The ranges are in order, and each ends above `startOffset`. */
 export class StoredStream {
@@ -39,18 +45,22 @@ export class StoredStream {
     this.ranges = this.ranges.slice(count);
   }
 
-  /** Takes out the ranges in the objects `removedKeys`, and puts in `added`. */
-  update(added: readonly LocatedRange[], removedKeys?: ReadonlySet<string>): void {
+  /** Takes out the ranges in the objects `removedKeys`, and puts in `added`. None of either starts below `fromOffset`. */
+  update({ added, fromOffset }: Edit, removedKeys?: ReadonlySet<string>): void {
     const only = added.length === 1 ? added[0] : undefined;
     if (!removedKeys && only && only.startOffset >= this.endOffset) {
       this.ranges.push(only);
       this.sizeBytes += only.sizeBytes;
       return;
     }
-    this.ranges = [...this.ranges, ...added]
+    const first = this.firstEndingAbove(fromOffset);
+    const before = this.ranges.slice(first);
+    const after = before
+      .concat(added)
       .filter((range) => range.endOffset > this.startOffset && !removedKeys?.has(range.key))
       .sort((a, b) => a.startOffset - b.startOffset);
-    this.sizeBytes = this.ranges.reduce((sum, range) => sum + range.sizeBytes, 0);
+    this.ranges = this.ranges.slice(0, first).concat(after);
+    this.sizeBytes += sizeOf(after) - sizeOf(before);
   }
 }
 
@@ -80,7 +90,8 @@ export class SegmentIndex {
     for (const segment of this.metadata.view.segmentsOfStreams(first, last)) {
       for (const range of locate(segment, added)) added.get(range.streamId)?.push(range);
     }
-    for (const [id, ranges] of added) if (ranges.length > 0) this.streams.get(id)?.update(ranges);
+    for (const [id, ranges] of added)
+      if (ranges.length > 0) this.streams.get(id)?.update({ added: ranges, fromOffset: 0 });
   }
 
   untrack(streamId: number): void {
@@ -93,21 +104,22 @@ export class SegmentIndex {
 
   private follow(changes: readonly RowChange[]): void {
     if (this.streams.size === 0) return;
-    const touched = new Map<number, LocatedRange[]>();
-    const touch = (streamId: number): LocatedRange[] => {
-      const added = touched.get(streamId) ?? [];
-      touched.set(streamId, added);
-      return added;
+    const touched = new Map<number, Edit>();
+    const touch = ({ streamId, startOffset }: SegmentRange): Edit => {
+      let edit = touched.get(streamId);
+      if (!edit) touched.set(streamId, (edit = { added: [], fromOffset: startOffset }));
+      edit.fromOffset = Math.min(edit.fromOffset, startOffset);
+      return edit;
     };
     const trimmed: StoredStream[] = [];
     let removedKeys: Set<string> | undefined;
     for (const change of changes) {
       if (change.table === 'segments' && change.after && !change.before) {
-        for (const range of locate(change.after, this.streams)) touch(range.streamId).push(range);
+        for (const range of locate(change.after, this.streams)) touch(range).added.push(range);
       } else if (change.table === 'segments' && change.before && !change.after) {
         (removedKeys ??= new Set()).add(change.before.id);
-        for (const { streamId, endOffset } of locate(change.before, this.streams)) {
-          if (endOffset > this.streams.get(streamId)!.startOffset) touch(streamId);
+        for (const range of unpackRanges(change.before.ranges)) {
+          if (range.endOffset > (this.streams.get(range.streamId)?.startOffset ?? Infinity)) touch(range);
         }
       } else if (change.table === 'shards' && change.after) {
         for (const id of streamIdsOf([change.after])) {
@@ -119,9 +131,13 @@ export class SegmentIndex {
         }
       }
     }
-    for (const [id, added] of touched) this.streams.get(id)?.update(added, removedKeys);
+    for (const [id, edit] of touched) this.streams.get(id)?.update(edit, removedKeys);
     for (const stream of trimmed) stream.onTrim?.();
   }
+}
+
+function sizeOf(ranges: readonly LocatedRange[]): number {
+  return ranges.reduce((sum, range) => sum + range.sizeBytes, 0);
 }
 
 function locate(segment: SegmentRow, wanted: ReadonlyMap<number, unknown>): LocatedRange[] {
