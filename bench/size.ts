@@ -15,11 +15,14 @@ const SETTLE_SECONDS = 8;
 const IDLE_SECONDS = 20;
 const SUBSCRIPTIONS_OF_TOPIC = 10;
 
+type Run = (rig: Rig, count: number, size: 'usual' | 'large') => Promise<Sample>;
+
 /** Each size has servers of its own. */
-export function atBothSizes(name: string, usual: number, run: (rig: Rig, count: number) => Promise<Sample>): Scenario {
+export function atBothSizes(name: string, usual: number, run: Run): Scenario {
   const sides = [10 * usual, usual].map((count) => [
     `Weir, ${count.toLocaleString('en-US')} ${name}`,
-    (rig: Rig) => rig.apart((own) => run(own, Math.ceil(count * rig.settings.scale))),
+    (rig: Rig) =>
+      rig.apart((own) => run(own, Math.ceil(count * rig.settings.scale), count > usual ? 'large' : 'usual')),
   ]);
   return { name, stage: name, warmUpRounds: 0, maxRounds: 1, sides: Object.fromEntries(sides) };
 }
@@ -79,9 +82,10 @@ async function underCrowd(rig: Rig, crowd: Crowd, meanwhile?: (weir: Weir) => Pr
 }
 
 /** Each partition gets a record a second, which a group reads. */
-export const partitions = atBothSizes('partitions', 1000, (rig, count) =>
-  underCrowd(rig, { partitions: count, producers: 1, groups: 1, recordsPerSecond: count }, (weir) => idle(rig, weir)),
-);
+export const partitions = atBothSizes('partitions', 1000, (rig, count, size) => {
+  const crowd = { partitions: count, producers: 1, groups: 1, recordsPerSecond: count };
+  return underCrowd(rig, crowd, size === 'large' ? (weir) => idle(rig, weir) : undefined);
+});
 
 /** Each producer holds three connections, and sends a record a second. */
 export const connections = atBothSizes('connections', 500, (rig, count) => {
