@@ -1,6 +1,6 @@
-/** Real brokers on a real etcd and MinIO. All of it ends with the test. */
+/** Real brokers on a real etcd and MinIO. All of it ends with the test, or for `sharedCluster` with the suite. */
 import { rm } from 'node:fs/promises';
-import { expect, onTestFinished, vi } from 'vitest';
+import { afterAll, beforeAll, beforeEach, expect, onTestFailed, onTestFinished, vi } from 'vitest';
 import type { LoadOptions } from './checked-load.ts';
 import { startEtcd } from './etcd.ts';
 import { layoutFrom, reassign } from './kafka-layout.ts';
@@ -8,11 +8,11 @@ import { configList, requestTopic, untilServed } from './kafka-requests.ts';
 import { connectKafka } from './kafka-wire.ts';
 import { startMinio } from './minio.ts';
 import { describeWith } from './programs-suite.ts';
-import { loadOn, newBucket, testWeir } from './system.ts';
-import { type Exit, type Weir, type WeirOptions, WeirProcess } from './weir.ts';
+import { loadOn, newBucket } from './system.ts';
+import { type Exit, prepareWeir, type Weir, type WeirOptions, WeirProcess } from './weir.ts';
 import { startWitness } from './witness.ts';
 
-const IS_FULL = process.env.WEIR_TEST_FULL === '1';
+export const IS_FULL = process.env.WEIR_TEST_FULL === '1';
 export const KILLS = Number(process.env.WEIR_TEST_KILLS ?? (IS_FULL ? 20 : 3));
 /** The short one is still longer than a lease. */
 export const OUTAGE_MS = 1000 * Number(process.env.WEIR_TEST_OUTAGE_SECONDS ?? (IS_FULL ? 30 : 4));
@@ -45,15 +45,22 @@ export function logged(weir: Weir, message: string) {
   return lines.map((line) => JSON.parse(line)).filter(({ msg }) => msg === message);
 }
 
+/** Is given whatever has to be ended. */
+type Defer = (end: () => Promise<void>) => void;
+
 export class TestCluster {
   /** By node id. Broker `n` is in zone `n`, with etcd's member `n`. */
   readonly brokers = new Map<number, Weir>();
   readonly bucket;
+  /** The topic of the latest `underLoad`. */
+  private loadedTopic: string;
+  private loads = 0;
 
   constructor(
     readonly minio,
     readonly etcd,
     private readonly options: WeirOptions,
+    private readonly defer: Defer,
   ) {
     this.bucket = newBucket(minio);
   }
@@ -68,9 +75,11 @@ export class TestCluster {
   }
 
   /** A broker with new ports and an empty folder. It is not started, and not counted in `brokers`. */
-  prepare(nodeId: number, joinArgs = this.joinArgs): Promise<Weir> {
+  async prepare(nodeId: number, joinArgs = this.joinArgs): Promise<Weir> {
     const args = [...joinArgs, '--node-id', `${nodeId}`, '--zone', `zone-${nodeId}`, ...(this.options.args ?? [])];
-    return testWeir(this.bucket.options({ ...this.options, args }));
+    const weir = await prepareWeir(this.bucket.options({ ...this.options, args }));
+    this.defer(() => weir.dispose());
+    return weir;
   }
 
   async add(nodeId: number): Promise<Weir> {
@@ -78,6 +87,11 @@ export class TestCluster {
     this.brokers.set(nodeId, weir);
     await weir.start();
     return weir;
+  }
+
+  /** If the present test fails, it prints the end of each broker's output. */
+  explainFailure(): void {
+    onTestFailed(() => this.brokers.forEach((weir) => console.error(weir.output().slice(-8000))));
   }
 
   /** SIGKILL, and the data folder is deleted. */
@@ -131,13 +145,26 @@ export class TestCluster {
     });
   }
 
-  /** Waits until the cluster is whole and every running broker leads a partition of `topic`. */
-  async spread(topic = 'checked'): Promise<void> {
+  /**
+   * Waits until the cluster is whole and every running broker leads a partition. Name a `topic` only if it is the one
+   * that is busy: the balancer evens out the load of all topics together.
+   */
+  async spread(topic?: string): Promise<void> {
     await this.whole();
     await waitFor(async () => {
       const { nodeIds, leaders } = await layoutFrom(this.running[0]);
-      expect([...new Set(leaders[topic])].sort()).toEqual(nodeIds);
+      expect([...new Set(topic ? leaders[topic] : Object.values(leaders).flat())].sort()).toEqual(nodeIds);
     });
+  }
+
+  /** Waits until the cluster is whole, and deals the checked load's partitions out, so that each broker has some to lose. */
+  async deal(): Promise<void> {
+    await this.whole();
+    const { nodeIds, leaders } = await layoutFrom(this.running[0]);
+    const owners = leaders[this.loadedTopic].map((_, partition) => nodeIds[partition % nodeIds.length]);
+    const replicas = owners.map((nodeId) => [nodeId]);
+    expect(await reassign(await wireTo(this.running[0]), this.loadedTopic, replicas)).toEqual(owners.map(() => 'NONE'));
+    await waitFor(async () => expect((await layoutFrom(this.running[0])).leaders[this.loadedTopic]).toEqual(owners));
   }
 
   /** A new topic of one partition, which the balancer leaves on `leaderId`. */
@@ -158,8 +185,14 @@ export class TestCluster {
   /** The checked load, and stock clients beside it. `verify` ends both and judges them. */
   async underLoad(options: Partial<LoadOptions> = {}) {
     const brokers = [...this.brokers.values()];
-    const witness = await startWitness(brokers.map(({ bootstrap }) => bootstrap));
-    const load = await loadOn(brokers, { partitions: 6, maxValueBytes: 200, pauseMs: 40, ...options });
+    this.loadedTopic = `checked-${++this.loads}`;
+    const [witness, load] = await Promise.all([
+      startWitness(
+        brokers.map(({ bootstrap }) => bootstrap),
+        `witness-${this.loads}`,
+      ),
+      loadOn(brokers, { topic: this.loadedTopic, partitions: 6, maxValueBytes: 200, pauseMs: 40, ...options }),
+    ]);
     const verify = async () => {
       await load.progress();
       await load.finish();
@@ -171,11 +204,36 @@ export class TestCluster {
 }
 
 /** Balancing looks often, so that a broker that has joined soon has partitions to lose. */
-export async function startCluster({ brokers = 3, etcdMembers = 3, ...options } = {}): Promise<TestCluster> {
-  const own = (server) => (onTestFinished(() => server.close()), server);
+async function startServers({ etcdMembers = 3, ...options }, defer: Defer): Promise<TestCluster> {
+  const own = (server) => (defer(() => server.close()), server);
   const [minio, etcd] = await Promise.all([startMinio().then(own), startEtcd({ members: etcdMembers }).then(own)]);
-  const cluster = new TestCluster(minio, etcd, { ...options, tuning: { balanceIntervalMs: 500, ...options.tuning } });
-  await Promise.all(Array.from({ length: brokers }, (_, index) => cluster.add(index + 1)));
+  const tuning = { balanceIntervalMs: 500, ...options.tuning };
+  return new TestCluster(minio, etcd, { ...options, tuning }, defer);
+}
+
+async function addBrokers(cluster: TestCluster, count: number): Promise<void> {
+  await Promise.all(Array.from({ length: count }, (_, index) => cluster.add(index + 1)));
   await cluster.whole();
+}
+
+export async function startCluster({ brokers = 3, ...options } = {}): Promise<TestCluster> {
+  const cluster = await startServers(options, onTestFinished);
+  cluster.explainFailure();
+  await addBrokers(cluster, brokers);
   return cluster;
+}
+
+/** One cluster for the tests of a suite, which get it from the result. All but the last must leave it running. */
+export function sharedCluster({ brokers = 3, ...options } = {}): () => TestCluster {
+  const ends: (() => Promise<void>)[] = [];
+  let cluster: TestCluster;
+  beforeAll(async () => {
+    cluster = await startServers(options, (end) => ends.unshift(end));
+    await addBrokers(cluster, brokers);
+  });
+  beforeEach(() => cluster.explainFailure());
+  afterAll(async () => {
+    for (const end of ends) await end();
+  });
+  return () => cluster;
 }

@@ -1,32 +1,37 @@
 /** Brokers of a cluster die, freeze and lose their disks, under load. */
 import { expect, test } from 'vitest';
-import { describeCluster, KILLS, logged, startCluster, waitFor, wireTo } from '../support/cluster.ts';
+import { describeCluster, KILLS, logged, sharedCluster, waitFor, wireTo } from '../support/cluster.ts';
 import { layoutFrom } from '../support/kafka-layout.ts';
 import { batchOf, fetchValues, produce, produceValues } from '../support/kafka-requests.ts';
 
 await describeCluster('a cluster whose brokers fail', () => {
+  // With small files, WALs and mirror copies have freed some by the time that they are recovered.
+  const shared = sharedCluster({ tuning: { walFileBytes: 64 * 1024 } });
+
   test(`loses and doubles nothing when ${KILLS} in a row are killed with their disks and replaced`, async () => {
-    // With small files, WALs and mirror copies have freed some by the time that they are recovered.
-    const cluster = await startCluster({ tuning: { walFileBytes: 64 * 1024 } });
+    const cluster = shared();
     const { load, verify } = await cluster.underLoad();
     for (let kill = 0; kill < KILLS; kill++) {
       // Each broker is also a mirror. The victims are the controller and the busiest of the others, by turns.
       const { controllerId, nodeIds, leaders } = await layoutFrom(cluster.running[0]);
-      const owned = (nodeId) => leaders.checked.filter((leader) => leader === nodeId).length;
+      const owned = (nodeId) =>
+        Object.values(leaders)
+          .flat()
+          .filter((leader) => leader === nodeId).length;
       const [busiest] = nodeIds.filter((nodeId) => nodeId !== controllerId).sort((a, b) => owned(b) - owned(a));
       const victim = kill % 2 === 0 ? controllerId : busiest;
       await cluster.destroy(victim);
       // Every third replacement comes at once, while the lease of the dead broker still runs.
       if (kill % 3 !== 2) await cluster.whole().then(() => load.progress());
       await cluster.brokers.get(victim).start();
-      await cluster.spread();
+      await cluster.deal();
       await load.progress();
     }
     await verify();
   });
 
   test('takes over from an owner that is frozen past its lease, which then acknowledges nothing and rejoins', async () => {
-    const cluster = await startCluster();
+    const cluster = shared();
     const { load, verify } = await cluster.underLoad();
     const { topic, leaderId } = await cluster.pinnedTopic();
     const owner = cluster.brokers.get(leaderId);
@@ -44,7 +49,7 @@ await describeCluster('a cluster whose brokers fail', () => {
     process.kill(owner.pid, 'SIGCONT');
 
     expect((await late).error).not.toBe('NONE');
-    await cluster.spread();
+    await cluster.deal();
     await load.progress();
     const read = (fetchOffset) =>
       waitFor(async () => fetchValues(await cluster.wireToLeader(topic, other), topic, { fetchOffset }));
@@ -55,14 +60,14 @@ await describeCluster('a cluster whose brokers fail', () => {
   });
 
   test('needs no operator when a mirror is killed, nor when all brokers are and return on their disks', async () => {
-    const cluster = await startCluster();
+    const cluster = shared();
     const { load, verify } = await cluster.underLoad();
     const [{ nodeId: mirrorId }] = logged(cluster.brokers.get(1), 'mirroring the WAL').slice(-1);
     await cluster.brokers.get(mirrorId).kill();
     await cluster.whole();
     await load.progress();
     await cluster.brokers.get(mirrorId).start();
-    await cluster.spread();
+    await cluster.deal();
     await load.progress();
 
     await Promise.all(cluster.running.map((weir) => weir.kill()));
@@ -72,7 +77,7 @@ await describeCluster('a cluster whose brokers fail', () => {
   });
 
   test("loses nothing with one zone's broker, disk and etcd member", async () => {
-    const cluster = await startCluster();
+    const cluster = shared();
     const { verify } = await cluster.underLoad();
     const member = await cluster.etcdLeader();
     await Promise.all([cluster.destroy(cluster.etcd.members.indexOf(member) + 1), cluster.destroyEtcd([member])]);

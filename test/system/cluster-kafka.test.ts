@@ -2,7 +2,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { describeCluster, startCluster, waitFor, wireTo } from '../support/cluster.ts';
+import { describeCluster, sharedCluster, waitFor, wireTo } from '../support/cluster.ts';
 import { layoutFrom, reassign } from '../support/kafka-layout.ts';
 import { commit, fetchOffset } from '../support/kafka-groups.ts';
 import {
@@ -16,13 +16,18 @@ import {
 import { startKafkaTools } from '../support/kafka-tools.ts';
 import { scratchFolder } from '../support/system.ts';
 
-const small = () => startCluster({ brokers: 2, etcdMembers: 1, tuning: { balanceIntervalMs: 3_600_000 } });
-
 await describeCluster(
   "a cluster, over Kafka's protocol",
   () => {
+    const shared = sharedCluster({
+      brokers: 2,
+      etcdMembers: 1,
+      // A frozen owner keeps its lease, so a move away from it stays pending.
+      tuning: { balanceIntervalMs: 3_600_000, leaseMs: 300_000 },
+    });
+
     test('serves new topics and groups through any broker at once, moves partitions, and names new leaders', async () => {
-      const cluster = await small();
+      const cluster = shared();
       const wires = { 1: await wireTo(cluster.brokers.get(1)), 2: await wireTo(cluster.brokers.get(2)) };
       for (const groupId of ['a', 'b', 'c', 'd']) {
         const { name, topicId } = await requestTopic(wires[1], { numPartitions: 2 });
@@ -76,12 +81,7 @@ await describeCluster(
     });
 
     test('lists a move until it is done or cancelled, and serves kafka-reassign-partitions', async () => {
-      const cluster = await startCluster({
-        brokers: 2,
-        etcdMembers: 1,
-        // A frozen owner keeps its lease, so a move away from it stays pending.
-        tuning: { balanceIntervalMs: 3_600_000, leaseMs: 300_000 },
-      });
+      const cluster = shared();
       const { topic } = await cluster.pinnedTopic(2);
       const [asked, owner] = cluster.running;
       const wire = await wireTo(asked);

@@ -1,6 +1,6 @@
 /** Java's share consumers on three brokers, while brokers are killed with their disks. */
 import { expect, test } from 'vitest';
-import { describeCluster, startCluster, waitFor, wireTo } from '../support/cluster.ts';
+import { describeCluster, IS_FULL, startCluster, waitFor, wireTo } from '../support/cluster.ts';
 import { layoutFrom } from '../support/kafka-layout.ts';
 import { produceValues, requestTopic } from '../support/kafka-requests.ts';
 import { startKafkaTools } from '../support/kafka-tools.ts';
@@ -8,7 +8,7 @@ import { startJavaClient } from '../support/line-client.ts';
 import { shareGroup } from '../support/share-member.ts';
 
 const PARTITIONS = 6;
-const KILLS = process.env.WEIR_TEST_FULL === '1' ? 6 : 1;
+const KILLS = IS_FULL ? 6 : 1;
 
 await describeCluster(
   'a share group in a cluster',
