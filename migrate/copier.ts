@@ -9,6 +9,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { baseOffsetOf, endOffsetOf } from '#protocol/batch-header';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import type { PartitionData } from '#protocol/generated/fetch';
+import { BufferPool } from '#runtime/buffer-pool';
 import { invalid, messageOf, retriable } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
 import { checkCode } from './kafka/connection.ts';
@@ -43,8 +44,25 @@ interface Delivery {
   batches: Buffer;
 }
 
+/** The buffers that one fetch's bytes pass through. Fresh ones would cost more in collection than the copy itself. */
+class Loans {
+  private readonly taken: Buffer[] = [];
+
+  constructor(private readonly pool: BufferPool) {}
+
+  readonly take = (sizeBytes: number): Buffer => {
+    this.taken.push(this.pool.take(sizeBytes));
+    return this.taken.at(-1)!;
+  };
+
+  giveBack(): void {
+    for (const buffer of this.taken) this.pool.giveBack(buffer);
+  }
+}
+
 export class Copier {
   copiedBytes = 0;
+  private readonly buffers = new BufferPool();
   /** When the bytes that were fetched so far will have had their time. */
   private dueMs = 0;
 
@@ -64,13 +82,17 @@ export class Copier {
   /** The next fetch is under way while Weir takes the last. */
   private async follow(tracks: Track[], signal: AbortSignal): Promise<void> {
     const maxBytes = Math.round(Math.min(FETCH_BYTES, Math.max(MIN_FETCH_BYTES, this.bytesPerSecond / 4)));
-    const options = { maxBytes, maxWaitMs: FETCH_WAIT_MS, line: 'copy' } as const;
-    for (let deliveries: Delivery[] = []; !signal.aborted;) {
+    let last = { deliveries: [] as Delivery[], loans: new Loans(this.buffers) };
+    while (!signal.aborted) {
+      const loans = new Loans(this.buffers);
+      const options = { maxBytes, maxWaitMs: FETCH_WAIT_MS, line: 'copy', allocate: loans.take } as const;
       const fetching = this.throttle(signal).then(() => this.sides.source.fetch(tracks, options));
-      const [fetched, sent] = await Promise.allSettled([fetching, this.send(deliveries)]);
+      const [fetched, sent] = await Promise.allSettled([fetching, this.send(last.deliveries, last.loans)]);
       if (sent.status === 'rejected') throw sent.reason;
       if (fetched.status === 'rejected') throw fetched.reason;
-      deliveries = tracks.flatMap((track, at) => this.take(track, fetched.value[at]) ?? []);
+      last.loans.giveBack();
+      const deliveries = tracks.flatMap((track, at) => this.take(track, fetched.value[at]) ?? []);
+      last = { deliveries, loans };
       const sizeBytes = sum(deliveries.map(({ batches }) => batches.length));
       this.dueMs = Math.max(this.dueMs, performance.now()) + (1000 * sizeBytes) / this.bytesPerSecond;
       // Kafka serves the first partitions first, so those that were served go to the back.
@@ -94,14 +116,14 @@ export class Copier {
     }
   }
 
-  private async send(deliveries: readonly Delivery[]): Promise<void> {
+  private async send(deliveries: readonly Delivery[], loans: Loans): Promise<void> {
     if (deliveries.length === 0) return;
     const partitions = deliveries.map(({ track: { topic, partition, dueStartOffset = 0 }, fromOffset, batches }) => ({
       ...{ topic, partition, batches },
       fromOffset: BigInt(fromOffset),
       startOffset: BigInt(dueStartOffset),
     }));
-    await this.sides.target.call(method.importBatches, { partitions });
+    await this.sides.target.call(method.importBatches, { partitions }, { allocate: loans.take });
     for (const { track, endOffset, batches } of deliveries) {
       track.copiedOffset = endOffset;
       track.dueStartOffset = undefined;

@@ -4,7 +4,7 @@ import type { Batches } from '#broker/imports/imports';
 import type { Ends } from '#broker/imports/owner';
 import type { TopicReader } from '#broker/imports/positions';
 import type { ImportStage as Stage } from '#metadata/rows';
-import type { Connection } from '#proto/connection';
+import type { CallOptions, Connection } from '#proto/connection';
 import { type Import, ImportStage, MigrationService } from '#proto/generated/weir/v1/migration_pb';
 
 /** Longer than a broker waits for a takeover. */
@@ -44,8 +44,9 @@ export class Target {
   call<Input extends DescMessage, Output extends DescMessage>(
     rpc: DescMethodUnary<Input, Output>,
     request: MessageInitShape<Input>,
+    { allocate }: Pick<CallOptions, 'allocate'> = {},
   ): Promise<MessageShape<Output>> {
-    return this.connection.unary(rpc, request, { timeoutMs: CALL_TIMEOUT_MS });
+    return this.connection.unary(rpc, request, { timeoutMs: CALL_TIMEOUT_MS, allocate });
   }
 
   async imports(): Promise<Map<string, Imported>> {

@@ -34,6 +34,8 @@ export interface CallOptions {
   timeoutMs?: number;
   /** Cancels the call, which then fails as CANCELLED. */
   signal?: AbortSignal;
+  /** Gives the buffer that a unary request is encoded into. It is free again once the call has succeeded. */
+  allocate?: (sizeBytes: number) => Buffer;
 }
 
 /** A call that did not end with OK. */
@@ -142,7 +144,7 @@ export class Connection {
   ): Promise<MessageShape<Output>> {
     return new Promise((resolve, reject) => {
       const call = this.client.makeUnaryRequest(
-        ...codecOf(method),
+        ...codecOf(method, options),
         request,
         ...this.settingsOf(options),
         (error, response) => (error ? reject(new RpcError(error)) : resolve(response!)),
@@ -186,9 +188,10 @@ export class Connection {
   }
 }
 
-function codecOf<Input extends DescMessage, Output extends DescMessage>(method: {
-  input: Input;
-  output: Output;
-}): [string, (request: MessageInitShape<Input>) => Buffer, (bytes: Buffer) => MessageShape<Output>] {
-  return [pathOf(method as unknown as DescMethod), encoderOf(method.input), decoderOf(method.output)];
+function codecOf<Input extends DescMessage, Output extends DescMessage>(
+  method: { input: Input; output: Output },
+  { allocate }: CallOptions = {},
+): [string, (request: MessageInitShape<Input>) => Buffer, (bytes: Buffer) => MessageShape<Output>] {
+  const encode = encoderOf(method.input);
+  return [pathOf(method as unknown as DescMethod), (request) => encode(request, allocate), decoderOf(method.output)];
 }

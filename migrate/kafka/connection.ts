@@ -1,5 +1,5 @@
 /** One signed-in connection to a Kafka broker. It never retries: any failure closes it. */
-import { type Socket, connect, isIP } from 'node:net';
+import { type OnReadOpts, type Socket, connect, isIP } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { refusal } from '#cli/settings/values';
 import type { Api, Outgoing } from '#protocol/api';
@@ -20,6 +20,8 @@ const ANSWER_TIMEOUT_MS = 40_000;
 const MAX_RESPONSE_BYTES = 256 * MiB;
 /** A connection is replaced before the broker ends its session (KIP-368). */
 const SESSION_SHARE = 0.8;
+/** Every connection reads into this, and empties it at once. */
+const inbox = Buffer.allocUnsafeSlow(MiB / 4);
 
 const ERROR_NAMES = new Map<number, string>(Object.entries(ErrorCode).map(([name, code]) => [code, name]));
 const PASSING =
@@ -27,6 +29,9 @@ const PASSING =
 
 /** The least and the greatest version that the caller can use. */
 export type Versions = readonly [number, number];
+
+/** Gives the buffer that an answer is read into. The answer's byte fields are views of it. */
+export type Allocate = (sizeBytes: number) => Buffer;
 
 /** Throws for one of Kafka's error codes. `deed` completes "could not". */
 export function checkCode(answer: { errorCode: number; errorMessage?: string | null }, deed: string): void {
@@ -37,22 +42,24 @@ export function checkCode(answer: { errorCode: number; errorMessage?: string | n
 }
 
 export class KafkaConnection {
+  private readonly socket: Socket;
   private closure: WeirError | undefined;
   private expiresAtMs = Infinity;
   private readonly advertised = new Map<number, { minVersion: number; maxVersion: number }>();
-  private readonly waiting: Deferred<Buffer>[] = [];
+  private readonly waiting: { answer: Deferred<Buffer>; allocate?: Allocate }[] = [];
   private nextCorrelationId = 1;
   /** The size, and then the frame, that is being received. */
-  private incoming = Buffer.alloc(SIZE_PREFIX_BYTES);
+  private incoming: Buffer = Buffer.alloc(SIZE_PREFIX_BYTES);
   private isSize = true;
   private filledBytes = 0;
 
   private constructor(
-    private readonly socket: Socket,
+    open: (onread: OnReadOpts) => Socket,
     private readonly name: string,
   ) {
+    const socket = open({ buffer: inbox, callback: (sizeBytes) => (this.receive(inbox.subarray(0, sizeBytes)), true) });
+    this.socket = socket;
     socket.setNoDelay().setTimeout(CONNECT_TIMEOUT_MS);
-    socket.on('data', (chunk: Buffer) => this.receive(chunk));
     socket.on('timeout', () => this.close('no answer in time'));
     socket.on('close', () => this.close('the connection closed'));
     socket.on('error', (error: NodeJS.ErrnoException) => {
@@ -64,13 +71,16 @@ export class KafkaConnection {
 
   static async open(address: Address, { tls, login }: SourceSettings): Promise<KafkaConnection> {
     const servername = isIP(address.host) ? undefined : address.host;
-    const socket = tls ? connectTls({ ...address, ...tls, servername }) : connect(address);
-    const connection = new KafkaConnection(socket, formatAddress(address));
+    const open = (onread: OnReadOpts): Socket => {
+      const options = { ...address, onread };
+      return tls ? connectTls({ ...options, ...tls, servername }) : connect(options);
+    };
+    const connection = new KafkaConnection(open, formatAddress(address));
     try {
       const { apiKeys } = await connection.send(apiVersionsApi, 0, {});
       for (const range of apiKeys) connection.advertised.set(range.apiKey, range);
       if (login) await connection.signIn(login);
-      socket.setTimeout(ANSWER_TIMEOUT_MS);
+      connection.socket.setTimeout(ANSWER_TIMEOUT_MS);
       return connection;
     } catch (error) {
       connection.close();
@@ -86,6 +96,7 @@ export class KafkaConnection {
     api: Api<Request, Response>,
     [least, greatest]: Versions,
     request: Outgoing<NoInfer<Request>>,
+    allocate?: Allocate,
   ): Promise<Response> {
     const range = this.advertised.get(api.key);
     if (!range || range.maxVersion < least || range.minVersion > greatest) {
@@ -94,26 +105,27 @@ export class KafkaConnection {
         `Kafka at ${this.name} has no ${api.name} of version ${least} to ${greatest}`,
       );
     }
-    return this.send(api, Math.min(greatest, range.maxVersion), request);
+    return this.send(api, Math.min(greatest, range.maxVersion), request, allocate);
   }
 
   close(cause: string | WeirError = 'the connection was closed'): void {
     this.closure ??=
       cause instanceof WeirError ? cause : retriable('NETWORK_EXCEPTION', `Kafka at ${this.name}: ${cause}`);
     this.socket.destroy();
-    for (const answer of this.waiting.splice(0)) answer.reject(this.closure);
+    for (const { answer } of this.waiting.splice(0)) answer.reject(this.closure);
   }
 
   private async send<Request, Response>(
     api: Api<Request, Response>,
     version: number,
     request: Outgoing<Request>,
+    allocate?: Allocate,
   ): Promise<Response> {
     if (this.closure) throw this.closure;
     const header = { version, correlationId: this.nextCorrelationId++, clientId: 'weir-migrate' };
     const answer = deferred<Buffer>();
     this.socket.write(Buffer.concat(encodeRequest(api, header, request)));
-    this.waiting.push(answer);
+    this.waiting.push({ answer, allocate });
     const frame = await answer.promise;
     try {
       const { correlationId, response } = decodeResponse(api, version, frame);
@@ -146,8 +158,9 @@ export class KafkaConnection {
       if (sizeBytes < SIZE_PREFIX_BYTES || sizeBytes > MAX_RESPONSE_BYTES || this.waiting.length === 0) {
         return this.close(refusal(`${this.name} does not answer as Kafka does; check the port and security.protocol`));
       }
-      if (!this.isSize) this.waiting.shift()!.resolve(this.incoming);
-      this.incoming = Buffer.allocUnsafe(sizeBytes);
+      const allocate = this.isSize ? this.waiting[0]!.allocate : undefined;
+      if (!this.isSize) this.waiting.shift()!.answer.resolve(this.incoming);
+      this.incoming = allocate?.(sizeBytes) ?? Buffer.allocUnsafe(sizeBytes);
       this.isSize = !this.isSize;
       this.filledBytes = 0;
     }

@@ -4,9 +4,9 @@ import { type PartitionData, fetchApi } from '#protocol/generated/fetch';
 import { ErrorCode } from '#protocol/generated/error-codes';
 import { listOffsetsApi } from '#protocol/generated/list-offsets';
 import { metadataApi } from '#protocol/generated/metadata';
-import { WeirError, isTransient, retriable } from '#runtime/errors';
+import { WeirError, invalid, isTransient, retriable } from '#runtime/errors';
 import { type Address, formatAddress } from '#runtime/network';
-import { KafkaConnection, type Versions, checkCode } from './connection.ts';
+import { type Allocate, KafkaConnection, type Versions, checkCode } from './connection.ts';
 import type { SourceSettings } from './properties.ts';
 
 const NO_TOPIC_ID = /^A*$/;
@@ -43,6 +43,7 @@ export interface FetchOptions {
   isolation?: 'uncommitted' | 'committed';
   /** Keeps a fetch that waits from holding up other requests. */
   line?: 'copy';
+  allocate?: Allocate;
 }
 
 export function nameOf({ topic, partition }: { topic: string; partition: number }): string {
@@ -67,6 +68,7 @@ export function byLeader<T extends SourcePartition>(partitions: readonly T[]): T
 export class Source {
   private readonly connections = new Map<string, Promise<KafkaConnection>>();
   private known: Address[] = [];
+  private isClosed = false;
 
   constructor(readonly settings: SourceSettings) {}
 
@@ -75,6 +77,7 @@ export class Source {
     api: Api<Request, Response>,
     versions: Versions,
     request: Outgoing<NoInfer<Request>>,
+    allocate?: Allocate,
   ): Promise<Response> {
     const key = `${formatAddress(to)} ${to.line}`;
     const earlier = this.connections.get(key);
@@ -82,10 +85,12 @@ export class Source {
       (connection) => (connection.isUsable ? connection : connection.close()),
       () => undefined,
     );
+    // A call that is left over must not connect again: that would keep the process alive until the connection times out.
+    if (this.isClosed) throw invalid('NETWORK_EXCEPTION', 'the client of Kafka is closed');
     if (!usable && this.connections.get(key) === earlier) {
       this.connections.set(key, KafkaConnection.open({ host: to.host, port: to.port }, this.settings));
     }
-    return (usable ?? (await this.connections.get(key)!)).call(api, versions, request);
+    return (usable ?? (await this.connections.get(key)!)).call(api, versions, request, allocate);
   }
 
   /** Asks the first broker that answers. */
@@ -160,7 +165,7 @@ export class Source {
   /** The reads have one leader. It refuses them if its epoch is another than theirs. Each answer has its own error code. */
   async fetch(
     reads: readonly (SourcePartition & { offset: number })[],
-    { maxBytes, maxWaitMs = 0, isolation, line }: FetchOptions,
+    { maxBytes, maxWaitMs = 0, isolation, line, allocate }: FetchOptions,
   ): Promise<(PartitionData | undefined)[]> {
     const topics = groupedBy(reads, ({ topic }) => topic).map((same) => ({
       topic: same[0]!.topic,
@@ -172,7 +177,7 @@ export class Source {
     }));
     const newest = reads.every(({ topicId }) => topicId) ? LAST_FETCH_BY_NAME + 1 : LAST_FETCH_BY_NAME;
     const request = { maxWaitMs, minBytes: 1, maxBytes, isolationLevel: Number(isolation === 'committed'), topics };
-    const answer = await this.call({ ...leaderOf(reads[0]!), line }, fetchApi, [4, newest], request);
+    const answer = await this.call({ ...leaderOf(reads[0]!), line }, fetchApi, [4, newest], request, allocate);
     checkCode(answer, 'be read');
     const found = new Map<string, PartitionData>();
     for (const { topic, topicId, partitions } of answer.responses) {
@@ -184,6 +189,7 @@ export class Source {
   }
 
   close(): void {
+    this.isClosed = true;
     for (const opening of this.connections.values())
       opening.then(
         (connection) => connection.close(),

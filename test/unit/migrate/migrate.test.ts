@@ -1,5 +1,8 @@
-import { describe, expect, test } from 'vitest';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { parseProperties, settingsFrom } from '#migrate/kafka/properties';
+import { Source } from '#migrate/kafka/source';
 import { Cursor } from '#migrate/records';
 import { select } from '#migrate/selection';
 import { compare } from '#migrate/verify';
@@ -87,4 +90,16 @@ describe('verifying', () => {
     await compare({ kafka: cursorOf(kafka), weir: cursorOf(weir) }, { name: 't', endOffset: 5, isCompacted }, result);
     expect(result.differences).toEqual(differences);
   });
+});
+
+test('a source that is closed does not connect again', async () => {
+  let connections = 0;
+  const server = createServer((socket) => (connections++, socket.destroy())).listen(0, '127.0.0.1');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  const source = new Source(settingsOf(`bootstrap.servers=127.0.0.1:${server.address().port}`));
+  const leftOver = source.layout();
+  source.close();
+  await expect(leftOver).rejects.toThrow('the client of Kafka is closed');
+  expect(connections).toBe(0);
 });
