@@ -39,6 +39,8 @@ export interface KafkaOptions {
   /** More listeners for the first node. Each is named after its security protocol, such as `SASL_SSL`. */
   listeners?: Listeners;
   heap?: string;
+  /** In place of those of Kafka's start script. */
+  jvmFlags?: readonly string[];
   /** Must be new or empty. It is kept after `close`; by default a temporary folder, which is not. */
   dataDir?: string;
 }
@@ -56,6 +58,9 @@ const JVM_FLAGS = [
 
 export const QUIET_LOGS = '-Dorg.slf4j.simpleLogger.defaultLogLevel=warn';
 
+/** A short-lived JVM spends most of its time compiling and collecting unless told not to. */
+export const QUICK_JVM = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', QUIET_LOGS];
+
 // Arguments: the node's folder, the cluster id, then the JVM's flags. Only the first start formats the folder.
 const FORMAT_AND_RUN = `
   folder=$1 cluster=$2; shift 2
@@ -66,7 +71,7 @@ const FORMAT_AND_RUN = `
 /** Resolves once every broker answers. */
 export async function startKafkaFrom(
   { launcher, classpath }: KafkaProgram,
-  { nodes = 1, properties = {}, listeners = {}, heap = '1g', dataDir }: KafkaOptions = {},
+  { nodes = 1, properties = {}, listeners = {}, heap = '1g', jvmFlags = JVM_FLAGS, dataDir }: KafkaOptions = {},
 ): Promise<Kafka> {
   const folder = await dataFolder('kafka', dataDir);
   const clusterId = Buffer.concat([Buffer.from('wei'), randomBytes(13)]).toString('base64url');
@@ -99,7 +104,7 @@ export async function startKafkaFrom(
           clusterId,
           `-Xms${heap}`,
           `-Xmx${heap}`,
-          ...JVM_FLAGS,
+          ...jvmFlags,
           QUIET_LOGS,
         ],
         env: { CLASSPATH: classpath },

@@ -1,7 +1,7 @@
 /** Moves live topics from Apache Kafka to Weir and back, killing the copier and a broker on the way. */
 import { join } from 'node:path';
 import type { Kafka as Client } from 'kafkajs';
-import { startKafkaFrom } from '#cli/programs/kafka';
+import { QUICK_JVM, startKafkaFrom } from '#cli/programs/kafka';
 import { kafkaClasspath } from '#cli/programs/kafka-jars';
 import { type Launched, processLauncher } from '#cli/programs/launcher';
 import { counted } from '#cli/remote/output';
@@ -100,14 +100,17 @@ class Rehearsal {
       await server.kill();
       await server.start();
       end();
+      report.step('The broker is back');
     }
     await this.moreCopied();
+    report.step('Trying to write to the copy, and to cut over too early');
     await this.checkClosed('Weir refuses other writers during the copy');
-    await this.checkRefused('A cutover is refused while the source grows', /still growing/);
+    await this.checkRefused('A cutover is refused while the source grows', /still growing/, '3s');
     await producers.stop();
     await this.migrate('start', ...TOPICS, '--once');
-    await this.checkRefused('A cutover is refused while the group has members', /still has 1 member on Kafka/);
+    await this.checkRefused('A cutover is refused while the group has members', /still has 1 member on Kafka/, '1ms');
     await stopConsumer();
+    report.step('Verifying');
     await this.leaveBacklog(this.onKafka);
     await drill.until(
       'the lag to end',
@@ -117,7 +120,8 @@ class Rehearsal {
     const equal = counted(sum(verdicts.map(({ equalRecords }) => equalRecords)), 'record');
     const pending = sum(verdicts.map(({ pendingOffsets }) => pendingOffsets));
     report.check('Both sides hold the same records at the same offsets', pending === 0, `${equal} compared`);
-    const cutOver = JSON.parse(await this.migrate('cutover', ...TOPICS, '--json')) as CutOver[];
+    const quiet = drill.quick ? ['--quiet', '100ms'] : [];
+    const cutOver = JSON.parse(await this.migrate('cutover', ...TOPICS, ...quiet, '--json')) as CutOver[];
     report.event(`Cut over, with ${counted(ledger.missing().length, 'record')} still to process`);
     report.figure('pauseMs', 'The cutover took', Math.max(...cutOver.map(({ pauseMs }) => pauseMs)), 'ms');
     await copier.exited;
@@ -174,7 +178,9 @@ class Rehearsal {
     const stopConsumer = await this.consume(client);
     await this.moreRounds(producers);
     await producers.stop();
-    await drill.until('the group to catch up', () => ledger.missing().length === 0, 60_000).catch(() => undefined);
+    await drill
+      .until('the group to catch up', () => ledger.missing().length === 0)
+      .catch(() => drill.signal.throwIfAborted());
     await stopConsumer();
     drill.report.checkNone(
       `${where}, no record is lost`,
@@ -225,8 +231,8 @@ class Rehearsal {
     this.drill.report.check(name, outcome.includes('takes no writes'), outcome);
   }
 
-  private async checkRefused(name: string, reason: RegExp): Promise<void> {
-    const outcome = await this.migrate('cutover', ...TOPICS, '--quiet', '3s').catch(messageOf);
+  private async checkRefused(name: string, reason: RegExp, quiet: string): Promise<void> {
+    const outcome = await this.migrate('cutover', ...TOPICS, '--quiet', quiet).catch(messageOf);
     this.drill.report.check(name, reason.test(outcome), outcome.replace(/^.* failed: /, ''));
   }
 }
@@ -238,7 +244,11 @@ export async function run(drill: Drill): Promise<void> {
   let bootstrap: string = drill.programs.kafka?.bootstrap ?? '';
   if (!drill.programs.kafka) {
     drill.report.step('Starting Apache Kafka');
-    const options = { properties: KAFKA_PROPERTIES, dataDir: join(drill.scratch, 'kafka') };
+    const options = {
+      properties: KAFKA_PROPERTIES,
+      dataDir: join(drill.scratch, 'kafka'),
+      jvmFlags: drill.quick ? QUICK_JVM : undefined,
+    };
     const kafka = await startKafkaFrom({ launcher: processLauncher('/bin/sh'), classpath }, options);
     drill.defer(() => kafka.kill());
     ({ bootstrap } = kafka);

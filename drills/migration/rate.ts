@@ -1,7 +1,7 @@
 /** The rate of a copy, beside that of Kafka's own consumer on the same topic. */
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { QUIET_LOGS } from '#cli/programs/kafka';
+import { QUICK_JVM, QUIET_LOGS } from '#cli/programs/kafka';
 import { refusal } from '#cli/settings/values';
 import { Source } from '#migrate/kafka/source';
 import { readSettings } from '#migrate/kafka/properties';
@@ -37,8 +37,8 @@ async function fill(bootstrap: string, records: number): Promise<void> {
 }
 
 /** By the tool's own clock, without the time that it takes to start and to join its group. */
-async function consumerMs(classpath: string, bootstrap: string, records: number): Promise<number> {
-  const tool = [QUIET_LOGS, '-cp', classpath, 'org.apache.kafka.tools.ConsumerPerformance'];
+async function consumerMs(classpath: string, bootstrap: string, records: number, jvmFlags: string[]): Promise<number> {
+  const tool = [...jvmFlags, '-cp', classpath, 'org.apache.kafka.tools.ConsumerPerformance'];
   const flags = ['--bootstrap-server', bootstrap, '--topic', BULK, '--messages', String(records), '--timeout', '60000'];
   const { stdout } = await promisify(execFile)('java', [...tool, ...flags], { timeout: 600_000 });
   const [headings = [], values = []] = stdout
@@ -63,7 +63,9 @@ export async function compareRates(
   const megabytes = (records * RECORD_BYTES) / 1e6;
   report.step(`Timing a copy of ${megabytes} MB against Kafka's own consumer`);
   await fill(bootstrap, records);
-  const plain = (1000 * megabytes) / (await consumerMs(classpath, bootstrap, records));
+  // Only the full form judges the rates, and there the consumer has all of Java's compilers.
+  const jvmFlags = quick ? QUICK_JVM : [QUIET_LOGS];
+  const plain = (1000 * megabytes) / (await consumerMs(classpath, bootstrap, records, jvmFlags));
   const { copyingMs } = JSON.parse(await migrate('start', BULK, '--once', '--json')) as Copied;
   const copy = (1000 * megabytes) / copyingMs;
   report.figure('consumerRate', "Kafka's Java consumer reads", plain, 'MB/s');

@@ -1,12 +1,11 @@
 import { execFile, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
-import { QUIET_LOGS } from './kafka.ts';
+import { QUICK_JVM } from '../../cli/programs/kafka.ts';
 import { program, type ProgramName } from './programs.ts';
 
 const CLIENT_TIMEOUT_MS = 150_000;
 
-/** A short-lived JVM spends most of its time compiling and collecting unless told not to. */
-export const QUICK_JVM = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', QUIET_LOGS];
+export { QUICK_JVM };
 
 /** The main class behind each `kafka-<name>.sh`. */
 const TOOLS = {

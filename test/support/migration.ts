@@ -6,6 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import forge from 'node-forge';
+import { QUICK_JVM } from '../../cli/programs/kafka.ts';
 import { freePort } from '../../cli/programs/ports.ts';
 import { KAFKA_PROPERTIES } from '../../drills/migration/migration.ts';
 import { startKafka } from './kafka.ts';
@@ -84,7 +85,7 @@ export async function startSourceKafka() {
     ...jaas('oauthbearer', 'oauthbearer.OAuthBearerLoginModule', 'unsecuredLoginStringClaim_sub="broker"'),
   };
   const [kafka] = await Promise.all([
-    startKafka({ properties, listeners, heap: '512m' }),
+    startKafka({ properties, listeners, heap: '512m', jvmFlags: QUICK_JVM }),
     writeStores(folder, identity),
   ]);
   const wire = await connectKafka(kafka.bootstrap);
@@ -103,5 +104,5 @@ export async function startSourceKafka() {
     await kafka.close();
     await rm(folder, { recursive: true });
   };
-  return { bootstrap: kafka.bootstrap, listeners, wire, identity, folder, close };
+  return { bootstrap: kafka.bootstrap, node: kafka.nodes[0], listeners, wire, identity, folder, close };
 }

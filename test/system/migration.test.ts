@@ -7,6 +7,7 @@ import { parseProperties, settingsFrom } from '#migrate/kafka/properties';
 import { Source } from '#migrate/kafka/source';
 import { producerIdOf, recordCountOf } from '#protocol/batch-header';
 import { ADMIN, AUTH_ARGS, basicHeader, connectKafkaAs } from '../support/auth.ts';
+import { IS_FULL, wireTo } from '../support/cluster.ts';
 import { drillPrograms, expectPassed } from '../support/drills.ts';
 import { grpcApi } from '../support/grpc.ts';
 import { commit, fetchOffset, untilCoordinating } from '../support/kafka-groups.ts';
@@ -180,10 +181,25 @@ await describeWith(['kafka', 'kafka-jars', 'minio', 'etcd'], 'migration from Apa
       await produceValues(theirs, topic, ['new'], { keys: ['a'] });
       return recordCountOf(await first(theirs, topic));
     }).toBe(1);
-    await migrate('start', topic.name, '--once', '--throttle', '1MB/s');
+    await migrate('start', topic.name, '--once');
     expect(valuesIn({ records: await first(ours, await onWeir(topic)) })).toEqual(['kept']);
     expect((await listOffset(ours, topic, LATEST)).offset).toBe((await listOffset(theirs, topic, LATEST)).offset);
     expect(await migrate('verify', topic.name)).toMatchObject([{ differenceCount: 0, pendingOffsets: 0 }]);
+  });
+
+  /** A topic with `count` batches, each of one record of 10 kB. */
+  async function topicOfBatches(count: number) {
+    const topic = await createTopic(theirs);
+    for (let at = 0; at < count; at++) await produceValues(theirs, topic, [String(at).padEnd(10_000)]);
+    return topic;
+  }
+
+  test('a throttled copy takes the time that its bytes need', async () => {
+    const topic = await topicOfBatches(25);
+    const { copiedBytes, copyingMs } = await migrate('start', topic.name, '--once', '--throttle', '200KB/s');
+    expect(copiedBytes).toBeGreaterThan(250_000);
+    // The last fetch, of a quarter of a second's bytes, is not waited out. A slow machine cannot fail a lower bound.
+    expect(copyingMs).toBeGreaterThan(950);
   });
 
   test('a topic that was recreated, overtaken, cut or is taken stops, and the others go on', async () => {
@@ -340,5 +356,25 @@ await describeWith(['kafka', 'kafka-jars', 'minio', 'etcd'], 'migration from Apa
     const programs = { ...(await drillPrograms()), kafka: { bootstrap: kafka.bootstrap, classpath } };
     const result = await runDrill('migration', { quick: true, out: await scratchFolder() }, { programs });
     expectPassed(result);
+  });
+
+  // This one is last, since it ends the connection that the others share.
+  test.runIf(IS_FULL)('a copy goes on without a gap or a duplicate after kill -9 of Kafka', async () => {
+    const topic = await topicOfBatches(300);
+    const copier = launch('start', topic.name, '--throttle', '500KB/s');
+    const copied = async () => (await listOffset(ours, topic, LATEST)).offset;
+    await eventually(copied).toBeGreaterThan(0);
+    await kafka.node.kill();
+    await eventually(() => copier.stderr).toMatch(/Kafka at .*; trying again/);
+    expect(await copied()).toBeLessThan(300);
+
+    await kafka.node.start();
+    const again = await wireTo(kafka);
+    await retry(() => produceValues(again, topic, ['after']));
+    await eventually(copied).toBe(301);
+    expect(await migrate('verify', topic.name)).toMatchObject([
+      { equalRecords: 301, differenceCount: 0, pendingOffsets: 0 },
+    ]);
+    expect(await copier.signal('SIGTERM')).toMatchObject({ code: 0 });
   });
 });
