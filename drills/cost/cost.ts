@@ -12,6 +12,8 @@ import { ASSUMPTIONS, ITEMS, kafkaBill, sqsBill, totalOf, type Usage, weirBill, 
 import { type CostOptions, PRICES, type Prices } from './options.ts';
 
 const DURABILITIES = ['wal', 'object'] as const;
+/** Below this, most writes went without a mirror, and the bill would be too low. */
+const FEWEST_WAL_COPIES = 0.5;
 
 async function measure(
   drill: Drill<CostOptions>,
@@ -117,11 +119,15 @@ export async function run(drill: Drill<CostOptions>): Promise<void> {
   });
 
   const [walCopies, objectCopies] = [wal.mirroredBytes / wal.storedBytes, object.mirroredBytes / object.storedBytes];
-  report.check(
-    'With wal durability, brokers send fewer copies between zones than the 2 of Kafka',
-    walCopies < 2,
-    `${formatNumber(walCopies)} of each byte`,
-  );
+  if (target.metricsUrls.length > 1) {
+    report.check(
+      'With wal durability, brokers send one copy between zones, where Kafka sends 2',
+      walCopies >= FEWEST_WAL_COPIES && walCopies < 2,
+      `${formatNumber(walCopies)} of each byte`,
+    );
+  } else {
+    report.describe('Mirror', 'A lone broker has none, so the bill for wal lacks its bytes between zones');
+  }
   report.check(
     'With object durability they send next to none',
     objectCopies < 0.25,

@@ -5,6 +5,7 @@ interface Entry {
   previous: Entry | undefined;
   isPoison: boolean;
   deliveries: number;
+  /** For poison: it has failed its last attempt. */
   isDone: boolean;
   /** The attempt whose ack the broker confirmed. */
   ackedAttempt?: number;
@@ -17,6 +18,8 @@ export class Ledger {
   done = 0;
   private readonly entries: Entry[] = [];
   private readonly lastOfKey = new Map<string, Entry>();
+
+  constructor(private readonly maxAttempts: number) {}
 
   get size(): number {
     return this.entries.length;
@@ -48,7 +51,7 @@ export class Ledger {
     entry.deliveries++;
     entry.lastAttempt = Math.max(entry.lastAttempt, attempt);
     const { previous } = entry;
-    if (previous && !(previous.isPoison ? previous.deliveries > 0 : previous.isDone)) {
+    if (previous && !previous.isDone) {
       this.overtakings.push(`job ${sequence} began before the one ahead of it in its key was done`);
     }
   }
@@ -57,6 +60,11 @@ export class Ledger {
     const entry = this.entries[sequence]!;
     if (!entry.isDone) this.done++;
     entry.isDone = true;
+  }
+
+  /** A poison job holds its key until its last attempt is over. */
+  failed(sequence: number, attempt: number): void {
+    if (attempt >= this.maxAttempts) this.entries[sequence]!.isDone = true;
   }
 
   acked(sequence: number, attempt: number): void {

@@ -43,7 +43,7 @@ export async function run(drill: Drill<LoadOptions>): Promise<void> {
     `${processes} processes with ${CONCURRENCY} jobs at once, and leases of ${leaseMs / 1000} s`,
   );
 
-  const ledger = new Ledger();
+  const ledger = new Ledger(MAX_ATTEMPTS);
   const failures: string[] = [];
   const fail = (error: unknown): unknown => failures.push(messageOf(error));
   const { value } = new Payloads(sizeBytes).record(0, 0);
@@ -64,10 +64,12 @@ export async function run(drill: Drill<LoadOptions>): Promise<void> {
     const servers = [...target.servers.slice(at), ...target.servers.slice(0, at)];
     const plan: WorkerPlan = { servers, client, subscription, concurrency: CONCURRENCY };
     let isAlive = true;
-    const work = ({ ticket, sequence }: Call): void => {
+    const work = (call: Call): void => {
+      const { ticket, sequence, attempt } = call;
       if (!isAlive) return;
-      if (isStuck(sequence)) return void setTimeout(work, 20, { ticket, sequence } as Call);
-      if (sequence !== poison) ledger.finished(sequence);
+      if (isStuck(sequence)) return void setTimeout(work, 20, call);
+      if (sequence === poison) ledger.failed(sequence, attempt);
+      else ledger.finished(sequence);
       if (places.has(sequence)) timetable.note('delivery', places.get(sequence)!);
       worker.tell({ ticket, outcome: sequence === poison ? 'throw' : 'done' });
     };

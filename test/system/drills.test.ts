@@ -7,15 +7,15 @@ import { connect } from '#client/index';
 import { freePort } from '#cli/programs/ports';
 import type { Drill } from '../../drills/drill.ts';
 import { Payloads } from '../../drills/load/payload.ts';
+import { GROUP, TRIMMED } from '../../drills/migration/applications.ts';
 import { statusOf } from '../../drills/target.ts';
 import { ADMIN, AUTH_ARGS } from '../support/auth.ts';
-import { runWeir } from '../support/cluster.ts';
+import { IS_FULL, runWeir } from '../support/cluster.ts';
 import { drillOf, expectPassed, missesOf } from '../support/drills.ts';
 import { describeWith } from '../support/programs-suite.ts';
 import { lastWords, runningWeir, scratchFolder } from '../support/system.ts';
 import { WEIR_COMMAND } from '../support/weir.ts';
 
-const IS_FULL = process.env.WEIR_TEST_FULL === '1';
 const SLOW = { timeout: 900_000 };
 const TOOLS = { WEIR_TOOLS_DIR: process.env.WEIR_TOOLS_DIR ?? fileURLToPath(new URL('../../.tools', import.meta.url)) };
 
@@ -117,14 +117,23 @@ await describeWith(['minio', 'etcd'], 'on a local cluster', () => {
   });
 
   /** The drill stands still meanwhile, so the harm is done at just that step. */
-  const command = (drill: Drill, ...args: string[]) =>
-    execFileSync(process.execPath, [WEIR_COMMAND, ...args, '--server', drill.clusters[0].servers.at(-1)]);
+  function command({ clusters: [cluster] }: Drill, ...args: string[]) {
+    const password = cluster.env.WEIR_ADMIN_PASSWORD;
+    const env = { ...process.env, ...(password && { WEIR_USER: 'admin', WEIR_PASSWORD: password }) };
+    execFileSync(process.execPath, [WEIR_COMMAND, ...args, '--server', cluster.servers.at(-1)], { env });
+  }
   const deleteSegments = ({ clusters }: Drill) =>
     rmSync(join(clusters[0].minio.server.dataDir, 'weir/segments'), { recursive: true, maxRetries: 5 });
 
   // This drill's bucket is behind a proxy in the test's process, which must keep running.
-  const mirrorObjectTopic = (drill: Drill) =>
-    drill.connect(drill.clusters[0]).topics.configure(drill.nameFor('object'), { 'weir.durability': 'wal' });
+  const setDurability = (purpose: string, durability: string) => (drill: Drill) =>
+    drill.connect(drill.clusters[0]).topics.configure(drill.nameFor(purpose), { 'weir.durability': durability });
+
+  const letStrangerWrite = (drill: Drill) =>
+    command(drill, 'acl', 'add', 'stranger', '--allow', 'write', '--topic', 'invoices');
+
+  const moveGroup = (to: string) => (drill: Drill) =>
+    command(drill, 'group', 'reset', GROUP, '--topic', TRIMMED, '--to', to);
 
   async function destroyEveryCopy(drill: Drill) {
     const [cluster] = drill.clusters;
@@ -161,7 +170,11 @@ await describeWith(['minio', 'etcd'], 'on a local cluster', () => {
       (drill) => command(drill, 'queue', 'purge', drill.nameFor('queue')),
       /Every job is done/,
     ],
-    ['cost', 'an object topic is mirrored', /^Measuring object/, mirrorObjectTopic, /next to none/],
+    ['cost', 'an object topic is mirrored', /^Measuring object/, setDurability('object', 'wal'), /next to none/],
+    ['cost', 'a wal topic goes without a mirror', /^Measuring wal/, setDurability('wal', 'object'), /send one copy/],
+    ['governance', 'a stranger is let in', /^Trying what no ACL/, letStrangerWrite, /What no ACL allows is denied/],
+    ['migration', 'the group skips its backlog', /^Cut over/, moveGroup('latest'), /On Weir, no record is lost/],
+    ['migration', 'the group is rewound', /^Cut over/, moveGroup('earliest'), /No record is processed twice/],
     [
       'compatibility',
       'a record is dropped',
@@ -175,11 +188,16 @@ await describeWith(['minio', 'etcd'], 'on a local cluster', () => {
     test.runIf(IS_FULL)(`${name} fails if ${what}`, SLOW, async () => {
       let harming: unknown;
       // A missing segment is retried until the time is up.
-      const options = harm === deleteSegments ? { timeout: 25_000 } : name === 'cost' ? { duration: 5000 } : {};
+      const options =
+        harm === deleteSegments || name === 'migration'
+          ? { timeout: 25_000 }
+          : name === 'cost'
+            ? { duration: 5000 }
+            : {};
       const result = await drillOf(name, options, (line, drill) => step.test(line) && (harming = harm(drill)));
       await harming;
       expect(result.verdict).toBe('failed');
-      expect(missesOf(result).map((check) => check.name)).toContainEqual(expect.stringMatching(miss));
+      expect(missesOf(result)).toContainEqual(expect.objectContaining({ name: expect.stringMatching(miss) }));
     });
   }
 });

@@ -46,7 +46,7 @@ test('latency counts from when a record was due, however late it was sent', asyn
 });
 
 test('the ledger finds a lost job, an overtaking and a delivery after the ack', () => {
-  const ledger = new Ledger();
+  const ledger = new Ledger(3);
   const [first, second] = [ledger.add('a'), ledger.add('a')];
   ledger.began(second, 1);
   ledger.finished(second);
@@ -55,6 +55,22 @@ test('the ledger finds a lost job, an overtaking and a delivery after the ack', 
   expect(ledger.overtakings).toHaveLength(1);
   ledger.began(second, 1);
   expect(ledger.revived()).toEqual([`job ${second} came again after its ack`]);
+});
+
+test.each([
+  [0, 1],
+  [2, 1],
+  [3, 0],
+])('a job that begins after its key’s poison has failed %i of 3 attempts makes %i overtakings', (failures, count) => {
+  const ledger = new Ledger(3);
+  const [poison, behind] = [ledger.add('a', 'poison'), ledger.add('a')];
+  for (let attempt = 1; attempt <= failures; attempt++) {
+    ledger.began(poison, attempt);
+    ledger.failed(poison, attempt);
+  }
+  if (failures < 3) ledger.began(poison, failures + 1);
+  ledger.began(behind, 1);
+  expect(ledger.overtakings).toHaveLength(count);
 });
 
 test('only the full form judges a time', () => {
