@@ -47,7 +47,9 @@ export async function* linesOf(chunks: AsyncIterable<Buffer>, encoding = 'utf-8'
   const end = (): Line | undefined => {
     const bytes = parts.length === 1 ? parts[0]! : Buffer.concat(parts);
     if (!isUtf8(bytes) || bytes.includes(0)) {
-      throw refusal(`line ${number}: not UTF-8 text; name its encoding, as in --encoding windows-1252 or utf-16le`);
+      const remedies =
+        'name its encoding, as in --encoding windows-1252 or utf-16le, or send bytes by --format records';
+      throw refusal(`line ${number}: not UTF-8 text${bytes.includes(0) ? ' (it has a zero byte)' : ''}; ${remedies}`);
     }
     const line = { number: number++, text: bytes.toString().replace(/^\uFEFF+/, '') };
     [parts, sizeBytes] = [[], 0];

@@ -46,7 +46,9 @@ describe('lines', () => {
     const saved = Buffer.from('ok\ncaf\xe9 \x80\n', 'latin1');
     await expect(all(linesOf(chunksOf(saved)))).rejects.toThrow(/^line 2: not UTF-8.*--encoding/);
     expect((await all(linesOf(chunksOf(saved), 'windows-1252')))[1].text).toBe('café €');
-    await expect(all(linesOf(chunksOf(Buffer.from('no mark', 'utf16le'))))).rejects.toThrow(/^line 1: not UTF-8/);
+    await expect(all(linesOf(chunksOf(Buffer.from('no mark', 'utf16le'))))).rejects.toThrow(
+      /^line 1: not UTF-8 text \(it has a zero byte\).*--format records/,
+    );
   });
 
   test('have a longest length', async () => {
