@@ -1,6 +1,7 @@
 /** The records inside a batch. Compression is left to the caller: see compression/. */
 import { assert } from '#runtime/assert';
 import { corrupt } from '#runtime/errors';
+import { KiB } from '#runtime/sizes';
 import {
   BATCH_HEADER_BYTES,
   BATCH_MAGIC,
@@ -58,6 +59,7 @@ export interface NewBatch {
 const NO_PRODUCER = { id: NO_PRODUCER_ID, epoch: -1, baseSequence: -1 };
 const NO_HEADERS: readonly RecordHeader[] = [];
 const NO_FIELDS: readonly Buffer[] = [];
+const COPY_BYTES = 64 * KiB;
 
 function varintSizeBytes(value: number): number {
   let sizeBytes = 1;
@@ -173,6 +175,11 @@ export class RecordFinder {
   private readonly base: Base;
   /** Where each record starts, and where the last one ends. */
   private readonly starts: Int32Array;
+  /** The record after the last that was found, and a reader of a copy that stands at it, if it has been copied too. */
+  private nextIndex = 0;
+  private ahead: Reader | undefined;
+  /** How many were found in a row. No more than that are copied ahead. */
+  private inRow = 0;
 
   constructor(batch: Buffer, plain?: Buffer) {
     const reader = (this.reader = readerOf(batch, plain));
@@ -190,7 +197,7 @@ export class RecordFinder {
     return this.starts.byteLength;
   }
 
-  /** A copy, which keeps nothing of the batch alive. */
+  /** A copy, which does not keep the batch alive. */
   find(offset: number): StoredRecord | undefined {
     const { starts } = this;
     const delta = offset - this.base.offset;
@@ -199,13 +206,28 @@ export class RecordFinder {
       const found = this.deltaOf(index);
       if (found < delta) low = index + 1;
       else if (found > delta) high = index - 1;
-      else {
-        const bytes = Buffer.allocUnsafe(starts[index + 1]! - starts[index]!);
-        this.reader.buffer.copy(bytes, 0, starts[index], starts[index + 1]);
-        return readRecord(new Reader(bytes, unreadable), this.base);
-      }
+      else return this.copyOf(index);
     }
     return undefined;
+  }
+
+  /** Records that are asked for in a row are copied together. */
+  private copyOf(index: number): StoredRecord {
+    const { starts } = this;
+    const isInRow = index === this.nextIndex;
+    if (!isInRow || !this.ahead) {
+      let end = index + 1;
+      const mostEnd = isInRow ? Math.min(index + this.inRow, starts.length - 1) : end;
+      while (end < mostEnd && starts[end + 1]! - starts[index]! <= COPY_BYTES) end++;
+      const bytes = Buffer.allocUnsafe(starts[end]! - starts[index]!);
+      this.reader.buffer.copy(bytes, 0, starts[index], starts[end]);
+      this.ahead = new Reader(bytes, unreadable);
+    }
+    const record = readRecord(this.ahead, this.base);
+    this.nextIndex = index + 1;
+    this.inRow = isInRow ? this.inRow + 1 : 0;
+    if (this.ahead.remaining === 0) this.ahead = undefined;
+    return record;
   }
 
   private deltaOf(index: number): number {

@@ -169,9 +169,13 @@ export class QueueMachine {
     return false;
   }
 
-  /** The record has passed `vet` in this turn. */
-  lease(offset: number, untilMs: number): Lease {
-    this.emit([Op.lease, offset, offset + 1, untilMs]);
+  /** The records have passed `vet` in this turn. Call `noteDelivery` for each. */
+  leaseRun(start: number, end: number, untilMs: number): void {
+    this.emit([Op.lease, start, end, untilMs]);
+  }
+
+  /** Counts a record that was just leased against its priority's share. */
+  noteDelivery(offset: number): Lease {
     const { rows, ready } = this.ledger.backlog;
     const row = rows.find(offset);
     const priority = rows.priority[row]!;
@@ -187,7 +191,7 @@ export class QueueMachine {
     const { backlog, leases } = this.ledger;
     if (!this.leasesUnseen || backlog.priorityOfUntried(start, end) !== 0) return undefined;
     const serial = leases.nextSerial;
-    this.emit([Op.lease, start, end, untilMs]);
+    this.leaseRun(start, end, untilMs);
     backlog.ready.charge(0, this.settings.priorities, end - start);
     return serial;
   }
@@ -195,6 +199,17 @@ export class QueueMachine {
   /** Acks records that are all leased. */
   ackRun(start: number, end: number): void {
     this.emit([Op.finish, start, end, Counter.acked]);
+  }
+
+  /** Applies as many verdicts from `index` on as ack open leases of adjacent records, and says how many. */
+  ackFrom(verdicts: readonly Verdict[], index: number): number {
+    const start = verdicts[index]!.offset;
+    let count = 0;
+    for (let next; (next = verdicts[index + count]); count++) {
+      if (next.action !== 'ack' || next.offset !== start + count || !this.isLeased(next.offset, next.serial)) break;
+    }
+    if (count > 0) this.ackRun(start, start + count);
+    return count;
   }
 
   /** The serial of a record's open lease, or -1. */

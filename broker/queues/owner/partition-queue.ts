@@ -9,6 +9,7 @@ import type { SubscriptionRow } from '#metadata/rows';
 import { type StoredRecord, readRecords } from '#protocol/records';
 import type { Timer } from '#runtime/clock';
 import type { WeirError } from '#runtime/errors';
+import { MiB } from '#runtime/sizes';
 import { abortable } from '#runtime/waiting';
 import { notLeader } from '#broker/topics/lookup';
 import { asRefusal } from '#broker/topics/outcome';
@@ -31,12 +32,12 @@ import {
   readBytesFor,
   weightOf,
 } from './record-source.ts';
-import { scanSpan } from './scan.ts';
+import { type ScanOptions, scanSpan } from './scan.ts';
 import type { Site } from './site.ts';
 import { Undertaker } from './undertaker.ts';
 
 const TIMERS_PER_TURN = 20_000;
-const SPANS_PER_TURN = 4;
+const SCAN_BYTES_PER_TURN = 4 * MiB;
 /** Scattered records, such as retries, are fetched from the bucket this many at a time. */
 const READS_AT_ONCE = 16;
 
@@ -143,11 +144,14 @@ export class PartitionQueue {
     const suspect = order.takesSuspect ? machine.nextSuspect() : undefined;
     // A suspect goes out alone.
     if (suspect !== undefined && before > 0) return undefined;
+    const offsets = suspect === undefined ? machine.nextReady(Math.min(order.records, this.leaseRoom)) : [suspect];
+    const records: StoredRecord[] = [];
     try {
-      this.lease(suspect === undefined ? machine.nextReady(Math.min(order.records, this.leaseRoom)) : [suspect], order);
+      this.gather(offsets, order, records);
     } catch (error) {
       this.trouble = this.fetchTrouble = asRefusal(error);
     }
+    this.lease(records, order);
     this.wake();
     return suspect === undefined ? undefined : order.deliveries[before];
   }
@@ -203,9 +207,11 @@ export class PartitionQueue {
     if (this.closed) throw notLeader();
     const nowMs = this.nowMs();
     const refused: [number, LeaseEnd][] = [];
-    for (let index = 0; index < verdicts.length; index++) {
-      const end = this.machine.settle(verdicts[index]!, nowMs);
+    for (let index = 0; index < verdicts.length;) {
+      const acked = this.machine.ackFrom(verdicts, index);
+      const end = acked === 0 ? this.machine.settle(verdicts[index]!, nowMs) : undefined;
       if (end) refused.push([index, end]);
+      index += Math.max(1, acked);
     }
     this.wake();
     return refused;
@@ -269,12 +275,30 @@ export class PartitionQueue {
     for (const listener of this.listeners) listener();
   }
 
-  private lease(offsets: readonly number[], order: Order): void {
-    const { machine, site, prefix } = this;
-    const { partition, source } = site;
+  private lease(records: readonly StoredRecord[], order: Order): void {
+    const { machine, prefix } = this;
+    const { partition } = this.site;
+    const leaseEndsAtMs = this.nowMs() + (order.leaseMs ?? machine.settings.leaseMs);
+    for (let at = 0, runEnd = 0; at < records.length; at++) {
+      const { offset, timestamp, key, value, headers } = records[at]!;
+      if (at === runEnd) {
+        while (records[runEnd]?.offset === offset + runEnd - at) runEnd++;
+        machine.leaseRun(offset, offset + runEnd - at, leaseEndsAtMs);
+      }
+      const { serial, attempt, priority } = machine.noteDelivery(offset);
+      const id = `${partition}-${offset}`;
+      const lease = `${prefix}${offset}.${serial}`;
+      // prettier-ignore
+      order.deliveries.push({ id, lease, leaseEndsAtMs, attempt, partition, offset, timestamp, priority, key, value, headers });
+    }
+    order.records -= records.length;
+  }
+
+  /** Puts into `records` those that may go out, as far as memory holds them and the order's bytes go. */
+  private gather(offsets: readonly number[], order: Order, records: StoredRecord[]): void {
     const { carried } = this.ledger.backlog;
     const nowMs = this.nowMs();
-    const leaseEndsAtMs = nowMs + (order.leaseMs ?? machine.settings.leaseMs);
+    const isEmpty = order.deliveries.length === 0 && order.isEmpty !== false;
     let span: Span | undefined;
     for (let index = 0; index < offsets.length; index++) {
       const offset = offsets[index]!;
@@ -284,18 +308,12 @@ export class PartitionQueue {
       } else {
         if (!span || !covers(span, offset)) span = this.spanFor(offsets, index);
         if (!span) return;
-        record = source.recordIn(span, offset);
+        record = this.site.source.recordIn(span, offset);
       }
-      if (!machine.vet(offset, record, nowMs)) continue;
+      if (!this.machine.vet(offset, record, nowMs)) continue;
       order.bytes -= weightOf(record);
-      if (order.bytes < 0 && (order.deliveries.length > 0 || order.isEmpty === false)) return;
-      const { serial, attempt, priority } = machine.lease(offset, leaseEndsAtMs);
-      const { timestamp, key, value, headers } = record;
-      const id = `${partition}-${offset}`;
-      const lease = `${prefix}${offset}.${serial}`;
-      // prettier-ignore
-      order.deliveries.push({ id, lease, leaseEndsAtMs, attempt, partition, offset, timestamp, priority, key, value, headers });
-      order.records--;
+      if (order.bytes < 0 && (records.length > 0 || !isEmpty)) return;
+      records.push(record);
     }
   }
 
@@ -311,8 +329,13 @@ export class PartitionQueue {
       return span;
     }
     const reads: (Span | Promise<Span>)[] = [span];
-    const ahead = maxBytes === LONE_READ_BYTES ? this.machine.nextReady(READS_AT_ONCE) : [];
-    for (const other of ahead) if (other !== offset) reads.push(source.spanAt(other, LONE_READ_BYTES));
+    const asked = [offset];
+    const next = offsets.length - index < READS_AT_ONCE ? this.machine.nextReady(index + READS_AT_ONCE) : offsets;
+    for (const other of maxBytes === LONE_READ_BYTES ? next.slice(index) : []) {
+      if (asked.some((each) => Math.abs(each - other) < source.batchOffsets)) continue;
+      reads.push(source.spanAt(other, LONE_READ_BYTES));
+      if (asked.push(other) === READS_AT_ONCE) break;
+    }
     this.isFetching = true;
     this.beside(Promise.all(reads.map(async (read) => read)), (spans) => {
       this.isFetching = false;
@@ -399,8 +422,8 @@ export class PartitionQueue {
 
   private scan(): void {
     this.catchUpWithStart();
-    for (let spans = 0; this.wantsScan(); spans++) {
-      if (spans === SPANS_PER_TURN) return this.wake();
+    for (const turn = { workBytes: SCAN_BYTES_PER_TURN }; this.wantsScan(); turn.workBytes -= LONE_READ_BYTES) {
+      if (turn.workBytes <= 0) return this.wake();
       let span: Span | Promise<Span>;
       try {
         span = this.site.source.spanAt(this.ledger.cursor, RUN_READ_BYTES);
@@ -413,20 +436,20 @@ export class PartitionQueue {
         return this.beside(span, (read) => {
           this.isScanning = false;
           this.catchUpWithStart();
-          if (read) this.scanOver(read);
+          if (read) this.scanOver(read, { workBytes: SCAN_BYTES_PER_TURN });
         });
       }
-      this.scanOver(span);
+      this.scanOver(span, turn);
     }
   }
 
-  private scanOver(span: Span): void {
+  private scanOver(span: Span, turn: ScanOptions['turn']): void {
     const { site, row } = this;
     if (!site.source.isCurrentAt(span, this.ledger.cursor)) return;
     const lossOffset = settingsOf(site.topic).compacts ? (row.starts[site.partition]?.endOffset ?? 0) : Infinity;
     try {
       const nowMs = this.nowMs();
-      scanSpan(this.machine, site, span, { nowMs, parkAfterMs: this.recall.parkAfterMs(nowMs), lossOffset });
+      scanSpan(this.machine, site, span, { turn, nowMs, parkAfterMs: this.recall.parkAfterMs(nowMs), lossOffset });
     } catch (error) {
       this.trouble = asRefusal(error);
     }

@@ -117,6 +117,8 @@ export class SpanCache {
 export class RecordSource {
   private readonly spans: Span[] = [];
   private removals = 0;
+  /** How many offsets the last batch that was read spans. Records closer than this are likely to come in one read. */
+  batchOffsets = 1;
 
   constructor(
     private readonly log: Stream,
@@ -222,7 +224,9 @@ export class RecordSource {
       loan: bytes,
       isSpent: false,
     };
-    if (batches.length > 0) this.cache.add(span, this.spans);
+    if (batches.length === 0) return span;
+    this.batchOffsets = batches[0]!.endOffset - batches[0]!.baseOffset;
+    this.cache.add(span, this.spans);
     return span;
   }
 }

@@ -1,10 +1,16 @@
 /** Moves a subscription's cursor over stored batches. */
+import { recordCountOf } from '#protocol/batch-header';
 import { Counter, Op } from '../core/deltas.ts';
 import type { QueueMachine } from '../core/machine.ts';
 import { type Span, isPlain } from './record-source.ts';
 import type { Site } from './site.ts';
 
+/** Decoding a record takes about as long as decompressing this much. */
+const RECORD_WORK_BYTES = 512;
+
 export interface ScanOptions {
+  /** What is left of this turn, in bytes read or decompressed. The scan uses it up, and then ends with its batch. */
+  turn: { workBytes: number };
   nowMs: number;
   /** Records that are due after this are parked. */
   parkAfterMs: number;
@@ -12,9 +18,9 @@ export interface ScanOptions {
   lossOffset: number;
 }
 
-/** Scans from the cursor, which `span` covers, to the span's end or the stable offset. */
+/** Scans from the cursor, which `span` covers, to the span's end, the stable offset or the end of the turn. */
 export function scanSpan(machine: QueueMachine, site: Site, span: Span, options: ScanOptions): void {
-  const { nowMs, parkAfterMs, lossOffset } = options;
+  const { turn, nowMs, parkAfterMs, lossOffset } = options;
   const endOffset = Math.min(span.endOffset, site.stableOffset);
   let next = machine.ledger.cursor;
   const skipTo = (offset: number): void => {
@@ -24,6 +30,8 @@ export function scanSpan(machine: QueueMachine, site: Site, span: Span, options:
   for (const batch of span.batches) {
     if (batch.endOffset <= next) continue;
     if (batch.baseOffset >= endOffset) break;
+    if (turn.workBytes <= 0) return;
+    turn.workBytes -= batch.bytes.length;
     if (!site.committed.isCommittedData(batch.bytes)) {
       skipTo(batch.baseOffset);
     } else if (machine.admitsUnseen && isPlain(batch)) {
@@ -37,6 +45,7 @@ export function scanSpan(machine: QueueMachine, site: Site, span: Span, options:
         next = record.offset + 1;
       }
       skipTo(batch.endOffset);
+      turn.workBytes -= (batch.plain?.length ?? 0) + recordCountOf(batch.bytes) * RECORD_WORK_BYTES;
     }
     next = batch.endOffset;
     // So that damage in a later batch does not have this one counted twice.

@@ -209,6 +209,14 @@ test('a finder gives a copy of the record at each offset, and nothing in a gap',
   );
 });
 
+test('a finder gives the same records in a row, and after any jump', () => {
+  const records = Array.from({ length: 400 }, (_, at) => ({ timestamp: at, value: Buffer.alloc(at * 7, at) }));
+  const batch = buildBatch({ records });
+  const [finder, expected] = [new RecordFinder(batch), readRecords(batch)];
+  const offsets = [...expected.keys(), 5, 6, 7, 8, 9, 9, 10, 11, 12, 14, 0, 1, 399];
+  expect(offsets.filter((offset) => !finder.find(offset).value.equals(expected[offset].value))).toEqual([]);
+});
+
 test.each([
   ['weir-priority', true],
   ['weir-', true],

@@ -112,7 +112,8 @@ it.each(['shared', 'key_shared'])('a %s machine follows the model, through repla
         for (const offset of suspect === undefined ? machine.nextReady(3) : [suspect]) {
           const job = model.deliverable(nowMs).find((job) => job.offset === offset);
           expect(machine.vet(offset, job.record, nowMs)).toBe(true);
-          const { serial, attempt } = machine.lease(offset, nowMs + 200);
+          machine.leaseRun(offset, offset + 1, nowMs + 200);
+          const { serial, attempt } = machine.noteDelivery(offset);
           expect(attempt).toBe(++job.attempts);
           Object.assign(job, { state: 'leased', untilMs: nowMs + 200, serial });
           leases.push({ job, serial, end: 'lapsed' });

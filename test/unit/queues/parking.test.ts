@@ -69,7 +69,8 @@ it('a machine makes each record ready at its time, through replays and checkpoin
       expect(backlog.ready.peek(Infinity, 'strict').join()).toBe(due.map(({ offset }) => offset).join());
       expect(backlog.unfinished.size).toBe(unfinished.size);
       for (const { offset } of due.filter(() => random.chance(0.7))) {
-        machine.settle({ action: 'ack', offset, serial: machine.lease(offset, 1e9).serial }, nowMs);
+        machine.leaseRun(offset, offset + 1, 1e9);
+        machine.ackRun(offset, offset + 1);
         unfinished.delete(offset);
       }
     }

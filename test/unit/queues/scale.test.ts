@@ -5,6 +5,7 @@ import { Ledger } from '#broker/queues/core/ledger';
 import { QueueMachine } from '#broker/queues/core/machine';
 import { defaultSettings } from '#broker/queues/validation';
 import { DEFAULT_TUNING } from '#broker/settings';
+import { zstd } from '#protocol/compression/zstd';
 import { KiB, MiB } from '#runtime/sizes';
 import { describe, expect, it } from 'vitest';
 import { SeededRandom } from '../../simulation/world/random.ts';
@@ -73,6 +74,23 @@ describe('at scale', { timeout }, () => {
       expect(values(await queue.receive(9, 5000))).toEqual(['other']);
     }));
 
+  it('a scan of compressed batches leaves the event loop between them', () =>
+    Queue.run({ broker }, async (queue, world) => {
+      for (let batch = 0; batch < 4; batch++) await queue.publish(['x'.repeat(5 * MiB)], { compression: zstd });
+      const cursors = new Set();
+      const { clock } = queue.node.process.runtime;
+      const look = () => {
+        const late = [...queue.broker.queues.owner.queues()].find(({ row }) => row.name === 'late');
+        cursors.add(late?.ledger.cursor);
+        if (late?.ledger.cursor !== 4) clock.defer(look);
+      };
+      const unfollow = queue.broker.queues.owner.services.context.metadata.onChange(() => clock.defer(look));
+      await queue.sibling('late');
+      await world.until(() => cursors.has(4));
+      unfollow();
+      expect([1, 2, 3].filter((cursor) => !cursors.has(cursor))).toEqual([]);
+    }));
+
   it('past the memory budget the scan stops, says so, and forgets nothing', () =>
     Queue.run(
       { broker: { tuning: { queueMemoryBytes: 200 * KiB, segmentBytes: 16 * KiB } }, mode: 'key_shared' },
@@ -120,7 +138,7 @@ describe('a million unfinished records cost under 100 MB', { timeout }, () => {
       const headers =
         kind === 'delayed' ? [{ key: 'weir-deliver-at', value: Buffer.from(String(random.integer(1, 1e9))) }] : [];
       machine.scan({ offset, timestamp: 0, key: Buffer.from(String(offset)), value: null, headers }, 0);
-      if (kind === 'leased') machine.lease(offset, 1000);
+      if (kind === 'leased') machine.leaseRun(offset, offset + 1, 1000);
       machine.drain();
     }
     const measured = usedBytes() - before;
