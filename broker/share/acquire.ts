@@ -30,6 +30,7 @@ export function acquire(
   room: Room,
   { mode, batchRecords, allocate }: Appetite,
 ): { runs: LeaseRun[]; acquired: Acquired } | undefined {
+  if (queue.available(session) === 0) return undefined;
   const runs: LeaseRun[] = [];
   const batches: Buffer[] = [];
   const copyOf = (lent: Buffer): Buffer => {
