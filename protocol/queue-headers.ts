@@ -19,6 +19,7 @@ export const MAX_DEDUP_ID_BYTES = 1024;
 export const MAX_SCHEDULE_AHEAD_MS = 3660 * 24 * 60 * 60 * 1000;
 
 const MAX_TIME_BYTES = 40;
+const ZERO = 0x30;
 const RFC_3339 =
   /^(\d{4})-(\d\d)-(\d\d)[Tt ]([01]\d|2[0-3]):([0-5]\d):([0-5]\d|60)(\.\d+)?(?:[Zz]|([+-])([01]\d|2[0-3]):([0-5]\d))$/;
 
@@ -57,9 +58,14 @@ export function hasQueueHeaders(batch: Buffer): boolean {
 /** Epoch milliseconds, or undefined if the text is not a time. A fraction of a millisecond rounds up. */
 export function parseTime(value: Buffer): number | undefined {
   if (value.length > MAX_TIME_BYTES) return undefined;
-  const text = value.toString('latin1');
-  if (/^\d{1,15}$/.test(text)) return Number(text);
-  const match = RFC_3339.exec(text);
+  let [digits, timeMs] = [0, 0];
+  for (; digits < value.length; digits++) {
+    const digit = value[digits]! - ZERO;
+    if (digit < 0 || digit > 9) break;
+    timeMs = timeMs * 10 + digit;
+  }
+  if (digits === value.length) return digits >= 1 && digits <= 15 ? timeMs : undefined;
+  const match = RFC_3339.exec(value.toString('latin1'));
   if (!match) return undefined;
   const part = (index: number): number => Number(match[index] ?? 0);
   const day = new Date(0);
@@ -71,7 +77,7 @@ export function parseTime(value: Buffer): number | undefined {
 }
 
 export function parsePriority(value: Buffer): number | undefined {
-  const digit = value.length === 1 ? value[0]! - 0x30 : -1;
+  const digit = value.length === 1 ? value[0]! - ZERO : -1;
   return digit >= 0 && digit <= MAX_PRIORITY ? digit : undefined;
 }
 

@@ -37,7 +37,7 @@ export class Lanes {
   /** The one priority that all of these offsets have, or -1. */
   priorityOfRun(start: number, end: number): number {
     const priority = this.priorityOf(start);
-    return priority >= 0 && this.lanes[priority]!.endOfRun(start) >= end ? priority : -1;
+    return priority >= 0 && this.lanes[priority]!.hasAll(start, end) ? priority : -1;
   }
 
   add(priority: number, start: number, end = start + 1): void {

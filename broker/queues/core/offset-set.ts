@@ -11,7 +11,7 @@ const MAX_BLOCK_LENGTH = 256;
 /** Two numbers, and the slack of a growing array. */
 const RUN_BYTES = 24;
 const PACKED_RUN_BYTES = 5;
-const MAX_OPEN_BLOCKS = 2048;
+const OPEN_BLOCKS = 2048;
 
 /** The index of the first run that ends above `offset`. */
 function runAbove(block: readonly number[], offset: number): number {
@@ -30,8 +30,13 @@ export class OffsetSet {
   private readonly blocks: (number[] | PackedBlock)[] = [];
   private packedBlocks = 0;
   private packedRuns = 0;
+  private maxOpenBlocks: number;
+  /** How many blocks have been unpacked for an `add` since the last packing. */
+  private reopened = 0;
 
-  constructor(private readonly maxOpenBlocks = MAX_OPEN_BLOCKS) {}
+  constructor(private readonly leastOpenBlocks = OPEN_BLOCKS) {
+    this.maxOpenBlocks = leastOpenBlocks;
+  }
 
   get sizeBytes(): number {
     return (this.runCount - this.packedRuns) * RUN_BYTES + this.packedRuns * PACKED_RUN_BYTES;
@@ -52,14 +57,14 @@ export class OffsetSet {
     return this.next(offset) === offset;
   }
 
-  /** Where the run that holds `offset` ends; `offset` itself if it is no member. */
-  endOfRun(offset: number): number {
-    for (let end = offset; ;) {
-      const block = this.open(this.blockAbove(end));
-      const at = block ? runAbove(block, end) : 0;
-      if (!block || block[at]! > end) return end;
-      end = block[at + 1]!;
+  hasAll(start: number, end: number): boolean {
+    for (let offset = start; offset < end;) {
+      const block = this.open(this.blockAbove(offset));
+      const at = block ? runAbove(block, offset) : 0;
+      if (!block || block[at]! > offset) return false;
+      offset = block[at + 1]!;
     }
+    return true;
   }
 
   /** The members from `offset` on, at most `limit` of them. */
@@ -83,11 +88,14 @@ export class OffsetSet {
   }
 
   add(start: number, end = start + 1): void {
+    const packedBefore = this.packedBlocks;
     this.remove(start, end);
+    if (this.packedBlocks < packedBefore) this.reopened++;
     this.size += end - start;
     if (this.blocks.length === 0) {
       this.blocks.push([start, end]);
       this.runCount++;
+      this.maxOpenBlocks = this.leastOpenBlocks;
       return;
     }
     const index = Math.min(this.blockAbove(start - 1), this.blocks.length - 1);
@@ -156,6 +164,10 @@ export class OffsetSet {
   private packIfCrowded(): void {
     const { blocks } = this;
     if (blocks.length - this.packedBlocks <= this.maxOpenBlocks) return;
+    // Members that arrive in no order would each unpack a block, and have it packed again.
+    const isThrashing = 2 * this.reopened > this.maxOpenBlocks;
+    this.reopened = 0;
+    if (isThrashing) return void (this.maxOpenBlocks *= 2);
     for (const [index, block] of blocks.entries()) if (Array.isArray(block)) blocks[index] = pack(block);
     this.packedBlocks = blocks.length;
     this.packedRuns = this.runCount;

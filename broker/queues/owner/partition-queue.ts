@@ -36,7 +36,7 @@ import { type ScanOptions, scanSpan } from './scan.ts';
 import type { Site } from './site.ts';
 import { Undertaker } from './undertaker.ts';
 
-const TIMERS_PER_TURN = 20_000;
+const TIMERS_PER_TURN = 5000;
 const SCAN_BYTES_PER_TURN = 4 * MiB;
 /** Scattered records, such as retries, are fetched from the bucket this many at a time. */
 const READS_AT_ONCE = 16;

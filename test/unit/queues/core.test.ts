@@ -34,13 +34,23 @@ it('an offset set holds what a plain set does', () => {
   }
 });
 
-it('a run of offsets ends where it does, also across blocks', () => {
+it('an offset set knows whether it has a whole run, also across blocks', () => {
   const set = new OffsetSet();
   for (let offset = 0; offset < 2000; offset += 2) set.add(offset);
   for (let offset = 1; offset < 1500; offset += 2) set.add(offset);
-  expect([0, 700, 1500, 1501, 1502, 5000].map((offset) => set.endOfRun(offset))).toEqual([
-    1501, 1501, 1501, 1501, 1503, 5000,
-  ]);
+  expect([set.hasAll(0, 1501), set.hasAll(700, 701), set.hasAll(1502, 1503)]).toEqual([true, true, true]);
+  expect([set.hasAll(0, 1502), set.hasAll(1501, 1503), set.hasAll(5000, 5001)]).toEqual([false, false, false]);
+});
+
+it('an offset set packs members that arrive in order, and gives that up for those in none', () => {
+  const random = new SeededRandom(1);
+  const [ordered, scattered] = [new OffsetSet(4), new OffsetSet(4)];
+  for (let count = 0; count < 10_000; count++) {
+    ordered.add(2 * count);
+    scattered.add(2 * random.integer(0, 1e6));
+  }
+  expect(ordered.sizeBytes / ordered.runCount).toBeLessThan(8);
+  expect(scattered.sizeBytes / scattered.runCount).toBeGreaterThan(20);
 });
 
 it('a packed block keeps gaps of any size', () => {
@@ -205,7 +215,7 @@ it.each([
   ['1700000000000', 1_700_000_000_000],
   ['2024-02-29T12:00:00Z', Date.UTC(2024, 1, 29, 12)],
   ['2024-02-29 12:00:00.0001-02:30', Date.UTC(2024, 1, 29, 14, 30, 0, 1)],
-  ...['2023-02-29T12:00:00Z', '2024-02-29T12:00:00', '1e12', '-5', ''].map((text) => [text, undefined]),
+  ...['2023-02-29T12:00:00Z', '2024-02-29T12:00:00', '1e12', '-5', '', '1'.repeat(16)].map((text) => [text, undefined]),
 ])('the time %j is %s', (text, timeMs) => expect(parseTime(Buffer.from(text))).toBe(timeMs));
 
 it('a lease is four whole numbers, and nothing else', () => {
