@@ -59,7 +59,8 @@ async function run(rig: Rig, side: string, target: Target): Promise<Sample> {
 export const shareJobs: Scenario = {
   name: 'share group',
   stage: 'share groups',
-  warmUpRounds: 1,
+  // A round takes seconds, and the consumers' JVM is still compiling in the second and the third.
+  warmUpRounds: 3,
   sides: {
     Weir: async (rig) => run(rig, 'weir', await rig.weir()),
     Kafka: async (rig) => run(rig, 'kafka', (await rig.once('kafka', () => rig.newKafka(1))).target),
