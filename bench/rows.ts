@@ -4,6 +4,7 @@ import * as times from './cluster-times.ts';
 import { replayDrill } from './drills.ts';
 import type { Scenario } from './measure.ts';
 import { entries, segments } from './metadata.ts';
+import { delayed } from './queues/delayed.ts';
 import { jobs } from './queues/scenario.ts';
 import { ranges } from './ranges.ts';
 import * as scenarios from './scenarios.ts';
@@ -110,7 +111,7 @@ export const ROWS: Row[] = [
     bounded('cloud-replay', farReplay, 'Weir, 1 partition', RATE, 100),
     bounded('cloud-replay-wide', farReplay, 'Weir, 16 partitions', RATE, 100),
   ].map((row): Row => ({ ...row, part: 'cloud' })),
-  ...[size.partitions, size.connections, size.groups, size.subscriptions].flatMap((scenario) => [
+  ...[size.partitions, size.connections, size.groups, size.subscriptions, delayed].flatMap((scenario) => [
     tenfold(`${scenario.name}-cpu`, scenario, 'cpuSeconds', 'CPU s'),
     tenfold(`${scenario.name}-memory`, scenario, 'peakMegabytes', 'MB'),
     tenfold(`${scenario.name}-restart`, scenario, 'restartSeconds', 's'),
