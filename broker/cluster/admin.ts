@@ -128,7 +128,7 @@ export class ClusterAdmin {
       await metadata.catchUp(signal);
       const rows = this.lost().filter((row) => row.nodeId === (only.nodeId ?? row.nodeId));
       const accepted = rows.map((row) => this.describe(row));
-      for (const row of rows) await acceptLoss(metadata, row.id, signal);
+      for (const row of rows) await acceptLoss(metadata, row.id, { clock: runtime.clock, signal });
       await metadata.change(draftTakeovers, { signal });
       for (const lost of accepted)
         runtime.log.warn({ ...lost, by: principal.name }, 'accepted the loss of unflushed writes');

@@ -93,7 +93,7 @@ export class LoneMembership implements Membership {
     const { runtime, metadata } = this.ground;
     const atStake = nameShards(metadata.view, shardsAtStake(metadata.view, row.id));
     if (atStake) runtime.log.warn({ atStake }, 'accepting the loss of unflushed writes');
-    await acceptLoss(metadata, row.id, signal);
+    await acceptLoss(metadata, row.id, { clock: runtime.clock, signal });
   }
 
   private damaged(row: IncarnationRow, error: unknown): WeirError {

@@ -1,6 +1,7 @@
 /** What a WAL that is gone for good may have cost, and the entries by which an operator accepts that. */
 import type { IncarnationRow, ShardRow } from '#metadata/rows';
 import type { Metadata, View } from '#metadata/types';
+import type { Clock } from '#runtime/clock';
 import { SegmentIndex } from '../streams/segment-index.ts';
 import { logStreamId } from '../streams/stream-ids.ts';
 import { holdsUnflushed } from './placement.ts';
@@ -38,10 +39,15 @@ export function nameShards(view: View, shards: readonly ShardRow[]): string {
  * Gives up what a fenced incarnation did not flush. Each shard records where its log was cut, so that clients and stored
  * positions past the cut can be set back. Does nothing if a copy is recovered first.
  */
-export async function acceptLoss(metadata: Metadata, incarnationId: number, signal: AbortSignal): Promise<void> {
+export async function acceptLoss(
+  metadata: Metadata,
+  incarnationId: number,
+  { clock, signal }: { clock: Clock; signal: AbortSignal },
+): Promise<void> {
   const index = new SegmentIndex(metadata);
   try {
-    index.track(shardsAtStake(metadata.view, incarnationId).map((shard) => logStreamId(shard.id)));
+    const streamIds = shardsAtStake(metadata.view, incarnationId).map((shard) => logStreamId(shard.id));
+    await index.track(streamIds, { clock, signal });
     for (let done = false; !done;) {
       done = await metadata.change(
         (draft, view) => {

@@ -34,10 +34,11 @@ interface Run extends EpochRun {
  * so whoever loses a race only starts again from the new ends.
  */
 export async function commitSealedCopy(options: RecoveryOptions): Promise<void> {
-  const { metadata, owner } = options;
+  const { runtime, metadata, owner, signal } = options;
   const index = new SegmentIndex(metadata);
   try {
-    index.track(streamIdsOf([...metadata.view.shards.all()].filter((row) => row.owner === owner)));
+    const owned = [...metadata.view.shards.all()].filter((row) => row.owner === owner);
+    await index.track(streamIdsOf(owned), { clock: runtime.clock, signal });
     while (metadata.view.incarnations.get(owner)?.state === 'fenced') {
       if (await commitOnePass(options, index)) return;
     }

@@ -2,7 +2,12 @@ import type { SegmentRow } from '#metadata/rows';
 import type { Metadata, RowChange } from '#metadata/types';
 import { unpackRanges } from '#objectstore/packed-ranges';
 import type { LocatedRange, SegmentRange } from '#objectstore/segment-types';
+import { type Clock, yieldToLoop } from '#runtime/clock';
 import { shardIdOf, startColumnOf, streamIdsOf } from './stream-ids.ts';
+
+/** Packed ranges to expand between two turns of the event loop, and what reading a row counts for. */
+const SLICE_BYTES = 200_000;
+const ROW_COST_BYTES = 100;
 
 /** What one entry does to one stream. */
 interface Edit {
@@ -76,22 +81,50 @@ export class SegmentIndex {
     this.close = metadata.onChange((changes) => this.follow(changes));
   }
 
-  /** Starts following these streams, whose shards exist. One pass over the segments serves them all. */
-  track(streamIds: readonly number[]): void {
+  /**
+   * Starts following these streams, whose shards exist. One pass over the segments serves them all. It is made in
+   * slices, since a pause as long as the index would cost a broker its lease.
+   */
+  async track(streamIds: readonly number[], { clock, signal }: { clock: Clock; signal: AbortSignal }): Promise<void> {
     if (streamIds.length === 0) return;
-    const added = new Map<number, LocatedRange[]>();
-    for (const id of streamIds) {
-      const row = this.metadata.view.shards.get(shardIdOf(id));
-      this.streams.set(id, new StoredStream(row?.[startColumnOf(id)] ?? 0));
-      added.set(id, []);
+    const { view } = this.metadata;
+    const found = new Map(streamIds.map((id): [number, LocatedRange[]] => [id, []]));
+    const changedKeys = new Set<string>();
+    const stopNoting = this.metadata.onChange((changes) => {
+      for (const { table, before, after } of changes) if (table === 'segments') changedKeys.add((after ?? before)!.id);
+    });
+    try {
+      const first = streamIds.reduce((a, b) => Math.min(a, b));
+      const last = streamIds.reduce((a, b) => Math.max(a, b));
+      let sliceBytes = 0;
+      for (const segment of view.segmentsOfStreams(first, last)) {
+        gather(segment, found);
+        sliceBytes += ROW_COST_BYTES + segment.ranges.length;
+        if (sliceBytes < SLICE_BYTES) continue;
+        sliceBytes = 0;
+        await yieldToLoop(clock);
+        signal.throwIfAborted();
+      }
+    } finally {
+      stopNoting();
     }
-    const first = streamIds.reduce((a, b) => Math.min(a, b));
-    const last = streamIds.reduce((a, b) => Math.max(a, b));
-    for (const segment of this.metadata.view.segmentsOfStreams(first, last)) {
-      for (const range of locate(segment, added)) added.get(range.streamId)?.push(range);
+    // The pass may or may not have met the rows that changed during it, so those are taken as they are now.
+    if (changedKeys.size > 0) {
+      for (const [id, ranges] of found)
+        found.set(
+          id,
+          ranges.filter(({ key }) => !changedKeys.has(key)),
+        );
     }
-    for (const [id, ranges] of added)
-      if (ranges.length > 0) this.streams.get(id)?.update({ added: ranges, fromOffset: 0 });
+    for (const key of changedKeys) {
+      const segment = view.segments.get(key);
+      if (segment) gather(segment, found);
+    }
+    for (const [id, added] of found) {
+      const stream = new StoredStream(view.shards.get(shardIdOf(id))?.[startColumnOf(id)] ?? 0);
+      if (added.length > 0) stream.update({ added, fromOffset: 0 });
+      this.streams.set(id, stream);
+    }
   }
 
   untrack(streamId: number): void {
@@ -115,7 +148,9 @@ export class SegmentIndex {
     let removedKeys: Set<string> | undefined;
     for (const change of changes) {
       if (change.table === 'segments' && change.after && !change.before) {
-        for (const range of locate(change.after, this.streams)) touch(range).added.push(range);
+        for (const range of unpackRanges(change.after.ranges)) {
+          if (this.streams.has(range.streamId)) touch(range).added.push(locate(range, change.after));
+        }
       } else if (change.table === 'segments' && change.before && !change.after) {
         (removedKeys ??= new Set()).add(change.before.id);
         for (const range of unpackRanges(change.before.ranges)) {
@@ -140,17 +175,13 @@ function sizeOf(ranges: readonly LocatedRange[]): number {
   return ranges.reduce((sum, range) => sum + range.sizeBytes, 0);
 }
 
-function locate(segment: SegmentRow, wanted: ReadonlyMap<number, unknown>): LocatedRange[] {
-  return unpackRanges(segment.ranges)
-    .filter((range) => wanted.has(range.streamId))
-    .map((range) => ({
-      streamId: range.streamId,
-      startOffset: range.startOffset,
-      endOffset: range.endOffset,
-      position: range.position,
-      sizeBytes: range.sizeBytes,
-      maxTimestamp: range.maxTimestamp,
-      key: segment.id,
-      segmentBytes: segment.sizeBytes,
-    }));
+/** Adds the segment's ranges to the lists of their streams, where there are any. */
+function gather(segment: SegmentRow, lists: ReadonlyMap<number, LocatedRange[]>): void {
+  for (const range of unpackRanges(segment.ranges)) lists.get(range.streamId)?.push(locate(range, segment));
+}
+
+function locate(range: SegmentRange, segment: SegmentRow): LocatedRange {
+  const { streamId, startOffset, endOffset, position, sizeBytes, maxTimestamp } = range;
+  const { id: key, sizeBytes: segmentBytes } = segment;
+  return { streamId, startOffset, endOffset, position, sizeBytes, maxTimestamp, key, segmentBytes };
 }

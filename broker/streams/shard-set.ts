@@ -156,12 +156,15 @@ export class ShardSet implements Shards {
       await this.work.until(() => this.unopened.size > 0, signal);
       const settled = new Map([...this.unopened].map((id) => [id, metadata.view.shards.get(id)]));
       await metadata.whenSettled(signal);
+      const assigned = [...settled.values()].flatMap((row) => row ?? []);
+      await services.index.track(streamIdsOf(assigned), { clock: services.clock, signal });
       if (signal.aborted || !this.opening) return;
-      const rows = [...this.unopened]
-        .flatMap((id) => metadata.view.shards.get(id) ?? [])
-        .filter((row) => row.epoch === settled.get(row.id)?.epoch && row.exposed === settled.get(row.id)?.exposed);
-      services.index.track(streamIdsOf(rows));
-      for (const row of rows) {
+      for (const before of assigned) {
+        const row = metadata.view.shards.get(before.id);
+        if (!this.unopened.has(before.id) || row?.epoch !== before.epoch || row.exposed !== before.exposed) {
+          for (const streamId of streamIdsOf([before])) services.index.untrack(streamId);
+          continue;
+        }
         const shard = new OwnedShard(row, services);
         this.unopened.delete(row.id);
         this.shards.set(row.id, shard);

@@ -19,6 +19,7 @@ import { type Assessment, type Candidate, type Decay, type Scale, isFull } from 
 const SLICE_BYTES = 32_000;
 const REFRESH_BYTES = 4_000_000;
 const ROW_COST_BYTES = 200;
+const LISTED_IN_SLICE = 512;
 
 /** The first offset that a stream still holds. Infinity once it is deleted. */
 export function startOf(view: View, streamId: number): number {
@@ -66,6 +67,7 @@ export class Survey {
   private readonly stale = new Set<string>();
   private readonly trimmedStreams = new Set<number>();
   private readonly found = new Map<string, Candidate>();
+  private hasListed = false;
   readonly stop: () => void;
 
   constructor(
@@ -73,14 +75,13 @@ export class Survey {
     private readonly metadata: Metadata,
     private readonly scale: Scale,
   ) {
-    for (const row of metadata.view.segments.all()) this.add(row);
     this.stop = metadata.onChange((changes) => {
       for (const change of changes) this.follow(change);
     });
   }
 
   get segmentCount(): number {
-    return this.spans.size;
+    return this.metadata.view.segments.size;
   }
 
   /** The segments that have dead bytes or are not full, oldest first. */
@@ -92,13 +93,17 @@ export class Survey {
 
   /** Assesses a bounded part of what has changed. */
   async refresh(signal: AbortSignal): Promise<void> {
+    if (!this.hasListed) await this.list(signal);
     this.markTrimmed();
     let seenBytes = 0;
     let yieldAtBytes = SLICE_BYTES;
     for (const key of this.stale) {
       this.stale.delete(key);
       const row = this.metadata.view.segments.get(key);
-      if (!row) continue;
+      if (!row) {
+        this.spans.delete(key);
+        continue;
+      }
       this.update(row);
       seenBytes += ROW_COST_BYTES + row.ranges.length;
       if (seenBytes >= REFRESH_BYTES) return;
@@ -107,6 +112,18 @@ export class Survey {
       await yieldToLoop(this.runtime.clock);
       signal.throwIfAborted();
     }
+  }
+
+  /** Takes in the segments that were there at the start. */
+  private async list(signal: AbortSignal): Promise<void> {
+    let count = 0;
+    for (const row of this.metadata.view.segments.all()) {
+      this.add(row);
+      if (++count % LISTED_IN_SLICE !== 0) continue;
+      await yieldToLoop(this.runtime.clock);
+      signal.throwIfAborted();
+    }
+    this.hasListed = true;
   }
 
   private follow(change: RowChange): void {

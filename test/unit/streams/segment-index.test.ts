@@ -12,20 +12,22 @@ function segment(startOffset, endOffset) {
   return segmentRow(`${startOffset}-${endOffset}`, fields);
 }
 
+async function tracked({ runtime }, metadata, clock = runtime.clock) {
+  const index = new SegmentIndex(metadata);
+  await index.track([STREAM], { clock, signal: new AbortController().signal });
+  return index.get(STREAM);
+}
+
 test('a merge, a trim and a drop look at few ranges of a long stream, and leave what a new index finds', () => {
   const world = new World(1);
   return world.run(async () => {
-    const metadata = await openOn(world.machine('a').start());
+    const process = world.machine('a').start();
+    const metadata = await openOn(process);
     await metadata.change((draft) => {
       draft.put('shards', shardRow(1));
       for (let offset = 0; offset < 2000; offset++) draft.put('segments', segment(offset, offset + 1));
     });
-    const tracked = () => {
-      const index = new SegmentIndex(metadata);
-      index.track([STREAM]);
-      return index.get(STREAM);
-    };
-    const stored = tracked();
+    const stored = await tracked(process, metadata);
     const seen = new Set();
     stored.ranges = stored.ranges.map(
       (range) => new Proxy(range, { get: (target, field) => (seen.add(target), target[field]) }),
@@ -40,6 +42,34 @@ test('a merge, a trim and a drop look at few ranges of a long stream, and leave 
 
     expect(seen.size).toBeLessThan(50);
     expect(stored.sizeBytes).toBe(1997 * 10);
-    expect(stored.ranges).toEqual(tracked().ranges);
+    expect(stored.ranges).toEqual((await tracked(process, metadata)).ranges);
+  });
+});
+
+test('a long index is expanded in slices, and shows the entries that were applied between them', () => {
+  const world = new World(1);
+  return world.run(async () => {
+    const process = world.machine('a').start();
+    const metadata = await openOn(process);
+    await metadata.change((draft) => {
+      draft.put('shards', shardRow(1));
+      for (let offset = 1000; offset < 6000; offset++) draft.put('segments', segment(offset, offset + 1));
+    });
+    let slices = 0;
+    const changeAll = (draft) => {
+      // One merge lies behind the pass, and one ahead of it.
+      for (const first of [1100 + 2 * slices, 5900 + 2 * slices]) {
+        draft.delete('segments', [segment(first, first + 1).id, segment(first + 1, first + 2).id]);
+        draft.put('segments', segment(first, first + 2));
+      }
+      draft.put('segments', segment(6000 + slices, 6001 + slices));
+      draft.patch('shards', [1], { logStart: 1001 + slices });
+    };
+    const clock = { defer: (resume) => void metadata.change(changeAll).then(() => (slices++, resume())) };
+    const stored = await tracked(process, metadata, clock);
+
+    expect(slices).toBeGreaterThan(1);
+    expect(stored.ranges).toHaveLength(5000 - 2 * slices);
+    expect(stored).toEqual(await tracked(process, metadata));
   });
 });
