@@ -18,6 +18,8 @@ export const KILLS = Number(process.env.WEIR_TEST_KILLS ?? (IS_FULL ? 20 : 3));
 export const OUTAGE_MS = 1000 * Number(process.env.WEIR_TEST_OUTAGE_SECONDS ?? (IS_FULL ? 30 : 4));
 export const SECRET = 'a secret of the tests';
 
+/** On a small machine, what a load takes of the processor is missing for the brokers that start. */
+const WITNESS_PAUSE_MS = IS_FULL ? 10 : 40;
 const PATIENCE = { timeout: 120_000, interval: 100 };
 
 export function describeCluster(name: string, body: () => void, programs = []) {
@@ -190,6 +192,7 @@ export class TestCluster {
       startWitness(
         brokers.map(({ bootstrap }) => bootstrap),
         `witness-${this.loads}`,
+        WITNESS_PAUSE_MS,
       ),
       loadOn(brokers, { topic: this.loadedTopic, partitions: 6, maxValueBytes: 200, pauseMs: 40, ...options }),
     ]);

@@ -8,8 +8,8 @@ import { program } from './programs.ts';
 const COORDINATOR_DOWN = /^unable to join group session: .*(connection refused|connection reset|EOF)/;
 
 /** Resolves once a record has been produced and consumed. */
-export async function startWitness(brokers: string[], name = 'witness') {
-  const child = spawn(await program('go-clients'), ['witness', brokers.join(','), name], {
+export async function startWitness(brokers: string[], name: string, pauseMs: number) {
+  const child = spawn(await program('go-clients'), ['witness', brokers.join(','), `${name},${pauseMs}`], {
     stdio: ['pipe', 'pipe', 'inherit'],
   });
   onTestFinished(() => void child.kill('SIGKILL'));

@@ -1,6 +1,6 @@
 /** Brokers join and leave on purpose. */
 import { expect, onTestFinished, test } from 'vitest';
-import { describeCluster, SECRET, startCluster } from '../support/cluster.ts';
+import { describeCluster, IS_FULL, SECRET, startCluster } from '../support/cluster.ts';
 import { layoutFrom } from '../support/kafka-layout.ts';
 import { makeCertificate, startSecureEtcd } from '../support/etcd-secure.ts';
 import { loadOn, refusalOf, runningWeir, scratchFolder, testWeir } from '../support/system.ts';
@@ -10,7 +10,7 @@ const WITHOUT_UPKEEP = { upkeepIntervalMs: 3_600_000 };
 
 await describeCluster('a cluster that changes its brokers', () => {
   test('grows from a lone broker to 3, shrinks, grows and restarts in turn, with no failed send and no copy', async () => {
-    const cluster = await startCluster({ brokers: 0, tuning: WITHOUT_UPKEEP });
+    const cluster = await startCluster({ brokers: 0, etcdMembers: IS_FULL ? 3 : 1, tuning: WITHOUT_UPKEEP });
     const first = await cluster.prepare(1, []);
     cluster.brokers.set(1, first);
     await first.start();
@@ -53,7 +53,9 @@ await describeCluster('a cluster that changes its brokers', () => {
     const brokers = await Promise.all([runningWeir(as(1)), runningWeir(as(2))]);
     const load = await loadOn(brokers, { pauseMs: 100 });
 
-    const strangers = [as(3, '--cluster-secret', 'another'), as(2), as(4, '--etcd-password', 'wrong')];
+    // A twin waits for two of its own leases, in case the other broker has just died.
+    const twin = { ...as(2), tuning: { leaseMs: 1000 } };
+    const strangers = [as(3, '--cluster-secret', 'another'), twin, as(4, '--etcd-password', 'wrong')];
     const other = makeCertificate(await scratchFolder());
     strangers.push(as(5, '--etcd-ca', other.cert), as(6, '--etcd-cert', other.cert, '--etcd-key', other.key));
     const refusals = await Promise.all(strangers.map(async (options) => refusalOf(await testWeir(options))));

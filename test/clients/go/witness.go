@@ -16,7 +16,6 @@ import (
 
 const (
 	witnessPartitions = 6
-	witnessPause      = 10 * time.Millisecond
 	witnessPatience   = 2 * time.Minute
 )
 
@@ -49,8 +48,11 @@ func placeOf(record *kgo.Record) string {
 }
 
 // An application that knows nothing of faults: one producer and a group of two, until standard input ends. It prints the
-// line "consuming" once a record has gone all the way. brokers is a list with commas.
-func runWitness(_ context.Context, brokers, name string) report {
+// line "consuming" once a record has gone all the way. brokers is a list with commas. plan is "NAME,PAUSE": the name of
+// the topic and the group, and the milliseconds between records.
+func runWitness(_ context.Context, brokers, plan string) report {
+	name, pauseMs, _ := strings.Cut(plan, ",")
+	pause := must(time.ParseDuration(pauseMs + "ms"))
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	seeds := kgo.SeedBrokers(strings.Split(brokers, ",")...)
@@ -90,14 +92,14 @@ func runWitness(_ context.Context, brokers, name string) report {
 				}
 			})
 		})
-		time.Sleep(witnessPause)
+		time.Sleep(pause)
 	}
 
 	ending, giveUp := context.WithTimeout(ctx, witnessPatience)
 	defer giveUp()
 	check(producer.Flush(ending))
 	for !seen.hasConsumedAll() && ending.Err() == nil {
-		time.Sleep(witnessPause)
+		time.Sleep(pause)
 	}
 	stop()
 	seen.Lock() // For good: the report is printed after this returns.
