@@ -4,14 +4,14 @@ import { createInterface } from 'node:readline';
 import { setTimeout as delay } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
 import { endOffsetOf } from '#protocol/batch-header';
-import { type TestCluster, waitFor } from './cluster.ts';
+import { IS_FULL, type TestCluster, waitFor } from './cluster.ts';
 import { batchesIn, committedRecordsIn } from './fetched-records.ts';
 import { batchOf, describeTopic, fetchPartition, initProducer, produce, requestTopic } from './kafka-requests.ts';
 import { READ_COMMITTED } from './kafka-transactions.ts';
 import { connectKafka } from './kafka-wire.ts';
 
 export const PARTITIONS = 3;
-const FEED_REST_MS = 50;
+const FEED_REST_MS = IS_FULL ? 50 : 150;
 
 /** A client program that is started again whenever it ends. */
 export class Supervised {
@@ -89,6 +89,16 @@ export class FollowedTopic {
       return this.positions[partition] === fetched.highWatermark;
     });
     return (await Promise.all(reading)).every(Boolean);
+  }
+
+  /** Each partition's last stable offset and end, in words. */
+  async describe(): Promise<string> {
+    const ends = this.positions.map(async (fetchOffset, partition) => {
+      const wire = await this.leaderOf(partition);
+      const fetched = await fetchPartition(wire, this.topic, { partition, fetchOffset }, READ_COMMITTED);
+      return `stable to ${fetched.lastStableOffset} of ${fetched.highWatermark}`;
+    });
+    return `${this.name}: ${(await Promise.all(ends)).join(', ')}`;
   }
 
   /** Writes `valueOf(0)`, `valueOf(1)`… once each, until `stop`, which resolves to what each partition was given. */

@@ -29,21 +29,27 @@ const COPIERS = {
 
 const bootstrapOf = (cluster) => cluster.running.map(({ bootstrap }) => bootstrap).join(',');
 
-/** Waits until `output` has as many records as had been sent at the call. */
-async function caughtUp(output, sent, programs) {
-  const count = sent.flat().length;
-  await waitFor(async () => {
-    await output.catchUp();
-    const errors = programs.map(({ errors }) => errors).join('\n\n');
-    expect(output.records.flat().length, errors).toBeGreaterThanOrEqual(Math.max(1, count));
-  });
+/** Waits until the last of `topics` has as many records as had been sent at the call. A failure shows where they stop. */
+async function caughtUp(topics, sent, programs) {
+  const [output, count] = [topics.at(-1), Math.max(1, sent.flat().length)];
+  try {
+    await waitFor(async () => {
+      await output.catchUp();
+      expect(output.records.flat().length).toBeGreaterThanOrEqual(count);
+    });
+  } catch (error) {
+    for (const topic of topics) console.error(await topic.describe());
+    for (const { errors } of programs) console.error(errors);
+    throw error;
+  }
 }
 
 async function replaceBroker(cluster, round: number, meanwhile: () => void) {
   const nodeId = 1 + (round % 3);
   await cluster.destroy(nodeId);
   meanwhile();
-  await cluster.whole();
+  // Two replacements in three start at once, and wait for the end of the dead broker's lease.
+  if (round % 3 === 0) await cluster.whole();
   await cluster.brokers.get(nodeId).start();
   await cluster.whole();
 }
@@ -53,68 +59,76 @@ async function expectNothingOpen(cluster, topics) {
   for (const weir of cluster.running) expect(weir.output()).not.toMatch(/^weir: |"level":(50|"error")/m);
 }
 
-await describeCluster(
-  'exactly once',
-  () => {
-    test('a chain of four clients, which abort at random and are killed, copies every record once and in order', async () => {
-      const cluster = await startCluster({ etcdMembers: 1 });
-      const topics = [await FollowedTopic.create(cluster, 'input')];
-      const copiers = [];
-      for (const [client, prepare] of Object.entries(COPIERS)) {
-        const [from, to] = [topics.at(-1), await FollowedTopic.create(cluster, `by-${client}`)];
-        const commandLine = await prepare();
-        topics.push(to);
-        copiers.push(new Supervised(() => commandLine(bootstrapOf(cluster), from.name, to.name)));
-      }
-      const feed = await topics[0].feed(String);
-      for (let round = 0; round < KILLS; round++) {
-        await caughtUp(topics.at(-1), feed.sent, copiers);
-        const victims = copiers.filter((_, index) => index % 2 === round % 2);
-        await replaceBroker(cluster, round, () => victims.forEach((copier) => copier.kill()));
-      }
+/** Four clients, which abort at random, each copy the topic of the one before. */
+async function startChain(cluster) {
+  const topics = [await FollowedTopic.create(cluster, 'input')];
+  const copiers = [];
+  for (const [client, prepare] of Object.entries(COPIERS)) {
+    const [from, to] = [topics.at(-1), await FollowedTopic.create(cluster, `by-${client}`)];
+    const commandLine = await prepare();
+    topics.push(to);
+    copiers.push(new Supervised(() => commandLine(bootstrapOf(cluster), from.name, to.name)));
+  }
+  const feed = await topics[0].feed(String);
+  return {
+    caughtUp: () => caughtUp(topics, feed.sent, copiers),
+    harm: (round: number) => copiers.forEach((copier, index) => index % 2 === round % 2 && copier.kill()),
+    async verify() {
       await waitFor(() => expect(copiers.map((copier) => copier.count('abort'))).not.toContain(0));
       const sent = await feed.stop();
-      await caughtUp(topics.at(-1), sent, copiers);
+      await caughtUp(topics, sent, copiers);
       await expectNothingOpen(cluster, topics);
       for (const topic of topics) expect(topic.values, topic.name).toEqual(sent);
-    });
+    },
+  };
+}
 
-    test('Kafka Streams counts exactly through a repartition, and restores its store from the changelog', async () => {
-      const cluster = await startCluster({ etcdMembers: 1 });
-      const [words, counts] = [
-        await FollowedTopic.create(cluster, 'words'),
-        await FollowedTopic.create(cluster, 'counts'),
-      ];
-      const folder = await mkdtemp(join(tmpdir(), 'weir-streams-'));
-      onTestFinished(() => rm(folder, { recursive: true, maxRetries: 5 }));
-      const { command, args } = await javaCommand('WordCounter', 'kafka-streams');
-      // Each process gets an empty folder, and with it a new transactional id: its predecessor's transaction times out.
-      let launches = 0;
-      const counter = new Supervised(() => [
-        command,
-        `-Djava.io.tmpdir=${folder}`,
-        ...args,
-        bootstrapOf(cluster),
-        'words',
-        'counts',
-        join(folder, `${launches++}`),
-      ]);
-      const feed = await words.feed((index) => `word-${(index * index) % 23}`);
-      for (let round = 0; round < KILLS; round++) {
-        await caughtUp(counts, feed.sent, [counter]);
-        await replaceBroker(cluster, round, () => round % 3 === 1 && counter.kill());
-      }
+/** Kafka Streams counts words through a repartition, and restores its store from the changelog. */
+async function startCounter(cluster) {
+  const [words, counts] = [await FollowedTopic.create(cluster, 'words'), await FollowedTopic.create(cluster, 'counts')];
+  const folder = await mkdtemp(join(tmpdir(), 'weir-streams-'));
+  onTestFinished(() => rm(folder, { recursive: true, maxRetries: 5 }));
+  const { command, args } = await javaCommand('WordCounter', 'kafka-streams');
+  // Each process gets an empty folder, and with it a new transactional id: its predecessor's transaction times out.
+  let launches = 0;
+  const counter = new Supervised(() => [
+    command,
+    `-Djava.io.tmpdir=${folder}`,
+    ...args,
+    bootstrapOf(cluster),
+    'words',
+    'counts',
+    join(folder, `${launches++}`),
+  ]);
+  const feed = await words.feed((index) => `word-${(index * index) % 23}`);
+  return {
+    caughtUp: () => caughtUp([counts], feed.sent, [counter]),
+    harm: (round: number) => round % 3 === 1 && counter.kill(),
+    async verify() {
       const sent = await feed.stop();
-      await caughtUp(counts, sent, [counter]);
+      await caughtUp([counts], sent, [counter]);
       await expectNothingOpen(cluster, [counts]);
-
       const expected = {};
       for (const word of sent.flat()) (expected[word] ??= []).push(expected[word].length + 1);
       const emitted = {};
       for (const { key, value } of counts.records.flat()) (emitted[key] ??= []).push(Number(value));
       expect(emitted).toEqual(expected);
       expect(counter.count('restored')).toBeGreaterThan(0);
-    });
-  },
+    },
+  };
+}
+
+await describeCluster(
+  'exactly once',
+  () =>
+    test('a chain of four clients copies every record once and in order, and Kafka Streams counts exactly', async () => {
+      const cluster = await startCluster({ etcdMembers: 1 });
+      const applications = [await startChain(cluster), await startCounter(cluster)];
+      for (let round = 0; round < KILLS; round++) {
+        await Promise.all(applications.map((each) => each.caughtUp()));
+        await replaceBroker(cluster, round, () => applications.forEach((each) => each.harm(round)));
+      }
+      await Promise.all(applications.map((each) => each.verify()));
+    }),
   ['java-clients', 'confluent-kafka', 'kafka-streams'],
 );
