@@ -20,6 +20,8 @@ type Reading = Record<(typeof SOAK_GAUGES)[number], number>;
 const UNITS = { memory: ' MB', heap: ' MB', handles: '', replica: ' MB', objects: '', bucket: ' MB' };
 
 const BUCKET = 'soak';
+/** One tiny object for each metadata snapshot stays for good. They are counted apart, so that they hide no leak. */
+const FLOOR_STEPS = 'metadata/floor/';
 const TUNING = { upkeepIntervalMs: 250, garbageGraceMs: 2000, segmentBytes: 4 * MiB, snapshotEveryEntries: 64 };
 const RETENTION = { 'retention.ms': '30000' };
 const READING_INTERVAL_MS = 2000;
@@ -104,7 +106,7 @@ async function takeReading(weir: Weir, minio): Promise<Reading> {
     heap: (await weir.metric('nodejs_heap_size_used_bytes')) / MB,
     handles: process.platform === 'linux' ? (await readdir(`/proc/${weir.pid}/fd`)).length : undefined,
     replica: (await stat(join(weir.dataDir, 'replica.sqlite'))).size / MB,
-    objects: objects.length,
+    objects: objects.filter(({ name }) => !name.startsWith(FLOOR_STEPS)).length,
     bucket: objects.reduce((sum, { size }) => sum + size, 0) / MB,
   };
 }
@@ -162,6 +164,7 @@ export const soak: Scenario = {
           compactions: await weir.metric('weir_compactions_total'),
           rewrittenMegabytes: (await weir.metric('weir_rewritten_bytes_total')) / MB,
           deletedObjects: await weir.metric('weir_deleted_objects_total'),
+          floorSteps: (await minio.client.listObjectsV2(BUCKET, FLOOR_STEPS, true).toArray()).length,
         };
         const cores = usage.stop().cpuSeconds / seconds;
         return { ...levels(readings), streamRecords, keyedRecords, jobs, ...upkeep, cores };
