@@ -1,7 +1,7 @@
 /** The bytes of every metadata object: a checksummed header, JSON, and the rows' binary fields. See docs/formats.md. */
 import { constants, deflateRawSync, inflateRawSync } from 'node:zlib';
 import { crc32c } from '#runtime/crc32c';
-import { corrupt } from '#runtime/errors';
+import { corrupt, WeirError } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
 import type { Effect, Fields } from '../replica/effects.ts';
 
@@ -64,34 +64,43 @@ export class EnvelopeBuilder {
   private readonly placesText: Buffer[] = [];
   private readonly blobs: Buffer[] = [];
   private effectCount = 0;
+  private textBytes = 0;
 
   constructor(
     private readonly kind: EnvelopeKind,
     header: object,
+    private readonly maxTextBytes = MAX_TEXT_BYTES - KiB,
   ) {
-    this.text = [deflatePart(`{"header":${JSON.stringify(header)},"effects":[`)];
+    this.text = [this.part(`{"header":${JSON.stringify(header)},"effects":[`)];
   }
 
   add(effect: Effect): void {
     const blobs: Buffer[] = [];
     const places: BlobPlace[] = [];
     const json = JSON.stringify(withoutBlobs(effect, this.effectCount, blobs, places));
-    this.text.push(deflatePart(this.effectCount++ > 0 ? `,${json}` : json));
+    this.text.push(this.part(this.effectCount++ > 0 ? `,${json}` : json));
     if (places.length === 0) return;
     const list = JSON.stringify(places).slice(1, -1);
-    this.placesText.push(deflatePart(this.placesText.length > 0 ? `,${list}` : list));
+    this.placesText.push(this.part(this.placesText.length > 0 ? `,${list}` : list));
     this.blobs.push(Buffer.concat(blobs));
   }
 
   finish(): Buffer {
-    const text = [...this.text, deflatePart('],"blobs":['), ...this.placesText, deflateRawSync(']}')];
+    const text = [...this.text, this.part('],"blobs":['), ...this.placesText, deflateRawSync(']}')];
     return seal(this.kind, DEFLATE, text, this.blobs);
   }
-}
 
-/** Blocks that end on a byte and do not end the stream, so that such parts join into one. */
-function deflatePart(text: string): Buffer {
-  return deflateRawSync(text, { level: 1, finishFlush: constants.Z_SYNC_FLUSH });
+  /** Blocks that end on a byte and do not end the stream, so that such parts join into one. */
+  private part(text: string): Buffer {
+    this.textBytes += Buffer.byteLength(text);
+    if (this.textBytes > this.maxTextBytes) {
+      throw new WeirError(
+        'invalid',
+        `a metadata ${this.kind} of over ${this.maxTextBytes} bytes could not be read back`,
+      );
+    }
+    return deflateRawSync(text, { level: 1, finishFlush: constants.Z_SYNC_FLUSH });
+  }
 }
 
 function seal(kind: EnvelopeKind, codec: number, text: readonly Buffer[], blobs: readonly Buffer[]): Buffer {

@@ -178,3 +178,10 @@ test('a dump comes in small effects, and shows the tables as they were although 
   expect([...rowsOf('shards').values()]).toEqual(shards);
   expect([...rowsOf('segments').values()].sort((a, b) => a.id.localeCompare(b.id))).toEqual(segments);
 });
+
+test('a snapshot that would be too long to read is not made', () => {
+  const builder = new EnvelopeBuilder('snapshot', {}, 1000);
+  const add = () => builder.add({ op: 'put', table: 'settings', rows: [{ id: 'a', value: 'x'.repeat(600) }] });
+  add();
+  expect(add).toThrow('could not be read back');
+});
