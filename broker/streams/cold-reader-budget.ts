@@ -4,6 +4,8 @@
  * - Reads start in order of asking, while the count and bytes in flight are under their limits. One may always run.
  * - The limits are scaled by a share that halves while live latency is over its baseline and regrows when it is not.
  *   Below a full share reads are also paced. The share has a floor, so a replay slows but never stops.
+ * - Beside live traffic, the share is also no more than readers have lately needed. So a replay starts gently, and one
+ *   that keeps to a rate does not come in bursts.
  */
 import type { Clock, Timer } from '#runtime/clock';
 import { Queue } from '#runtime/queue';
@@ -12,6 +14,7 @@ import { KiB, MiB } from '#runtime/sizes';
 const MAX_READS = 48;
 const MAX_BYTES_IN_FLIGHT = 32 * MiB;
 const LARGEST_READ_BYTES = 8 * MiB;
+const SMALLEST_READ_BYTES = MiB;
 const SMALLEST_SHARE = 1 / 32;
 /** The pace just below a full share. */
 const PACED_BYTES_PER_MS = 512 * KiB;
@@ -22,9 +25,15 @@ const LIVE_SILENCE_MS = 1000;
 const TOLERATED_RATIO = 1.5;
 const TOLERATED_EXTRA_MS = 0.5;
 const REGROWTH = 1.25;
+/** What a window in which no reader waited leaves of the needed share. */
+const DECAY = 0.7;
 /** How far one window moves the baseline: readily without cold reads, and over about a minute with them. */
 const QUIET_WEIGHT = 0.2;
 const LOADED_WEIGHT = 0.002;
+
+function bounded(share: number): number {
+  return Math.min(1, Math.max(SMALLEST_SHARE, share));
+}
 
 export class ColdBudget {
   private reads = 0;
@@ -34,20 +43,25 @@ export class ColdBudget {
   private timer: Timer | undefined;
 
   private liveShare = 1;
+  private neededShare = 1;
   private baselineMs: number | undefined;
-  private window = { startMs: -Infinity, totalMs: 0, count: 0, loaded: false };
+  private window = { startMs: -Infinity, totalMs: 0, count: 0, loaded: false, missed: false };
 
   constructor(private readonly clock: Clock) {}
 
-  /** From 1/32 to 1. */
-  get share(): number {
-    if (this.clock.monotonicMs() - this.window.startMs > LIVE_SILENCE_MS) this.liveShare = 1;
+  /** What live latency leaves to cold reads: from 1/32 to 1. */
+  get allowedShare(): number {
+    if (this.clock.monotonicMs() - this.window.startMs > LIVE_SILENCE_MS) this.liveShare = this.neededShare = 1;
     return this.liveShare;
+  }
+
+  private get share(): number {
+    return Math.min(this.allowedShare, this.neededShare);
   }
 
   /** The size to which adjacent blocks may be joined. */
   get readBytes(): number {
-    return LARGEST_READ_BYTES * this.share;
+    return Math.max(SMALLEST_READ_BYTES, LARGEST_READ_BYTES * this.share);
   }
 
   /** Whether a read would start at once. Reading ahead asks first, so it never queues before a waiting reader. */
@@ -73,6 +87,11 @@ export class ColdBudget {
     }
   }
 
+  /** A reader has had to wait for the bucket. */
+  noteMiss(): void {
+    this.window.missed = true;
+  }
+
   noteLiveLatency(latencyMs: number): void {
     const { window } = this;
     window.totalMs += latencyMs;
@@ -83,9 +102,14 @@ export class ColdBudget {
     const meanMs = window.totalMs / window.count;
     const baselineMs = this.baselineMs ?? meanMs;
     const suffering = window.loaded && meanMs > baselineMs * TOLERATED_RATIO + TOLERATED_EXTRA_MS;
-    this.liveShare = suffering ? Math.max(SMALLEST_SHARE, this.share / 2) : Math.min(1, this.share * REGROWTH);
+    const { share, allowedShare } = this;
+    const windows = Math.min(nowMs - window.startMs, LIVE_SILENCE_MS) / SAMPLE_WINDOW_MS;
+    const isNeeded = window.missed || this.waiting.length > 0;
+    this.liveShare = bounded(suffering ? share / 2 : allowedShare * REGROWTH ** windows);
+    this.neededShare = bounded(isNeeded ? share * REGROWTH ** windows : this.neededShare * DECAY);
     this.baselineMs = baselineMs + (meanMs - baselineMs) * (window.loaded ? LOADED_WEIGHT : QUIET_WEIGHT);
-    this.window = { startMs: nowMs, totalMs: 0, count: 0, loaded: this.reads + this.waiting.length > 0 };
+    const loaded = this.reads + this.waiting.length > 0;
+    this.window = { startMs: nowMs, totalMs: 0, count: 0, loaded, missed: false };
   }
 
   /** Starts whatever waits, so that it can see that it has been aborted. */

@@ -110,7 +110,9 @@ export class ColdReader {
       const segment = opening instanceof Promise ? await opening : opening;
       const number = findBlock(segment.blocks, range, offset);
       const extent = segment.extents[number] ?? this.fetchFor(cursor, segment, number);
-      this.reads[extent.bytes && segment === opening ? 'hit' : 'miss']++;
+      const isHit = extent.bytes && segment === opening;
+      this.reads[isHit ? 'hit' : 'miss']++;
+      if (!isHit) this.budget.noteMiss();
       extent.readers++;
       if (!extent.bytes) await extent.loaded;
       extent.readers--;
@@ -303,7 +305,7 @@ export class ColdReader {
         name: 'weir_cold_read_budget_ratio',
         help: 'The share of their budget that live latency leaves to cold reads.',
       },
-      () => this.budget.share,
+      () => this.budget.allowedShare,
     );
   }
 }

@@ -54,7 +54,7 @@ it('a consumer of a few partitions does not fetch the others', async () => {
   expect(fetchedBytes).toBeLessThan(world.bucket.sizeBytes / 8);
 });
 
-it('a replay slows while live latency is up, never stops, and recovers', async () => {
+it('a replay beside live traffic starts gently, slows while its latency is up, never stops, and recovers', async () => {
   const shape = { streams: 1, segments: 16, batches: 8, valueBytes: 256 * KiB };
   const { world, reader, streams, consumer, metric } = filled(shape, 16 * MiB);
   let latencyMs = 2;
@@ -73,8 +73,12 @@ it('a replay slows while live latency is up, never stops, and recovers', async (
   };
   await world.run(async () => {
     live();
-    await world.sleep(1000);
+    await world.sleep(2000);
+    const atFirst = await bytesIn(250);
+    await bytesIn(2000);
     const before = await bytesIn(1000);
+    expect(atFirst).toBeLessThan(8 * MiB);
+    expect(before).toBeGreaterThan(50 * MiB);
     latencyMs = 20;
     await bytesIn(1000);
     const during = await bytesIn(1000);
