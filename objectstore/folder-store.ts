@@ -15,7 +15,7 @@ import { errnoOf, syncFolder, writeNewFile } from './folder-files.ts';
 import type { CallOptions, ListedObject, ObjectStore } from './store.ts';
 
 const TEMP_FOLDER = '.tmp';
-/** Node has four I/O threads by default, and the WAL's fsync must find one free. */
+/** A broker inside a user's process may have only Node's four I/O threads, and the WAL's fsync must find one free. */
 const COLD_CALLS = 2;
 
 /** Creates the folder if it is missing. One that cannot serve as a bucket is `invalid`. */
