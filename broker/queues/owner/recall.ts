@@ -74,7 +74,12 @@ export class Recall {
     }
     const { memory, context } = services;
     const share = (ROOM_FOR_RECALLED * context.tuning.queueMemoryBytes) / ROW_BYTES / (memory.parkedRecords || 1);
-    const rows = Math.max(LEAST_RECALLED, Math.ceil(share * page.count));
-    if (!queue.site.isHeldBack) queue.machine.recall(found, rows, queue.nowMs());
+    const nowMs = queue.nowMs();
+    let rows = Math.max(LEAST_RECALLED, Math.ceil(share * page.count));
+    // Or one short delay in each page would bring all its distant neighbours into memory, and stop the scan.
+    if (this.usedShare >= ROOM_FOR_NEAR + ROOM_FOR_RECALLED) {
+      rows = Math.min(rows, found.filter(({ dueAtMs }) => dueAtMs > nowMs && dueAtMs <= nowMs + NEAR_MS).length);
+    }
+    if (!queue.site.isHeldBack) queue.machine.recall(found, rows, nowMs);
   }
 }

@@ -101,6 +101,17 @@ it('a checkpoint and deltas of version 1 open', () => {
 });
 
 describe('with more scheduled records than the budget has rows for', () => {
+  it('short delays among distant ones do not bring those into memory', () =>
+    Queue.run({ broker, leaseMs: LEASE_MS }, async (queue) => {
+      await publish(queue, scheduled(1200, queue.nowMs + 55_000));
+      for (let round = 0; round < 40; round++) {
+        const soon = { value: `soon ${round}`, headers: { 'weir-deliver-at': queue.nowMs + 300 } };
+        await queue.publish([...scheduled(200, queue.nowMs + 24 * HOUR_MS), soon]);
+        expect(values(await queue.settle('ack', await queue.receive(9, 1000)))).toEqual([soon.value]);
+      }
+      expect(gauge(queue, 'weir_queue_memory_bytes')).toBeLessThan(BUDGET_BYTES);
+    }));
+
   it('fresh ones flow, and none is early, late or lost through crashes', () =>
     Queue.run({ broker, leaseMs: LEASE_MS }, async (queue, { random }) => {
       const count = 10_000;
