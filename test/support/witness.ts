@@ -1,4 +1,4 @@
-/** franz-go with its default settings, as a producer and a consumer group that run through whatever a test does. */
+/** franz-go, as a producer and a consumer group that run through whatever a test does. */
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { expect, onTestFinished } from 'vitest';

@@ -56,13 +56,15 @@ func runWitness(_ context.Context, brokers, plan string) report {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	seeds := kgo.SeedBrokers(strings.Split(brokers, ",")...)
-	producer := must(kgo.NewClient(seeds))
+	// Otherwise a broker that is killed during the first request of a connection is taken for one that wants SASL.
+	retryEOF := kgo.AlwaysRetryEOF()
+	producer := must(kgo.NewClient(seeds, retryEOF))
 	must(kadm.NewClient(producer).CreateTopic(ctx, witnessPartitions, -1, nil, name))
 
 	seen := &testimony{consumed: map[string]bool{}}
 	announce := sync.OnceFunc(func() { fmt.Println("consuming") })
 	for range 2 {
-		member := must(kgo.NewClient(seeds, kgo.ConsumerGroup(name), kgo.ConsumeTopics(name)))
+		member := must(kgo.NewClient(seeds, retryEOF, kgo.ConsumerGroup(name), kgo.ConsumeTopics(name)))
 		go func() {
 			for fetches := member.PollFetches(ctx); ctx.Err() == nil; fetches = member.PollFetches(ctx) {
 				seen.note(func() {
