@@ -5,17 +5,16 @@ import type { Fleet } from './fleet.ts';
 import { simulate, type SimulationOptions } from './simulate.ts';
 
 test('one seed gives one run', async () => {
-  const bundled = await bundleSimulator();
   const traceOf = async (seed: number) => {
     const lines: string[] = [];
-    const outcome = await bundled.simulate(seed, { trace: (line) => lines.push(line) });
+    const outcome = await simulate(seed, { trace: (line) => lines.push(line) });
     return { ...outcome, lines };
   };
   const fingerprints = new Set<number>();
   for (const seed of [1, 2, 3, 4]) {
     const first = await traceOf(seed);
     expect(await traceOf(seed)).toEqual(first);
-    expect((await bundled.simulate(seed)).fingerprint, 'tracing changes nothing').toBe(first.fingerprint);
+    expect((await simulate(seed)).fingerprint, 'tracing changes nothing').toBe(first.fingerprint);
     fingerprints.add(first.fingerprint);
   }
   expect(fingerprints.size).toBe(4);

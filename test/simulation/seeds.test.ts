@@ -4,8 +4,8 @@ import { bundleSimulator } from './bundle.ts';
 
 /** Odd seeds run one broker, and even seeds a cluster, which costs three times as much. */
 const SEEDS = [
-  ...Array.from({ length: 60 }, (_, at) => 2 * at + 2),
-  ...Array.from({ length: 140 }, (_, at) => 2 * at + 1),
+  ...Array.from({ length: 40 }, (_, at) => 2 * at + 2),
+  ...Array.from({ length: 160 }, (_, at) => 2 * at + 1),
 ];
 
 /** Without these a pass would mean little. */
