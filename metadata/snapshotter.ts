@@ -1,4 +1,5 @@
 import { yieldToLoop } from '#runtime/clock';
+import { kindOf } from '#runtime/errors';
 import { KiB, MiB } from '#runtime/sizes';
 import type { Follower, MetadataParts } from './follower.ts';
 import type { Effect } from './replica/effects.ts';
@@ -7,11 +8,14 @@ import type { Effect } from './replica/effects.ts';
 const MIN_LOG_BYTES = 16 * MiB;
 /** Large snapshots come less often, so that each entry pays for at most this much of one. */
 const SNAPSHOT_BYTES_PER_ENTRY = 8 * KiB;
+/** After a snapshot that was refused, as one over the size limit is. The next would cost as much and fare no better. */
+const REST_MS = 10 * 60_000;
 
 /** Takes snapshots and trims the log behind them. In a cluster that falls to whoever writes when one is due. */
 export class Snapshotter {
   private isRunning = false;
   private appliedBytesAtSnapshot = 0;
+  private notBeforeMs = 0;
 
   constructor(
     private readonly parts: MetadataParts,
@@ -21,11 +25,19 @@ export class Snapshotter {
 
   /** Call it after each entry that this process wrote. A failure is made up for after a later one. */
   consider(): void {
-    if (this.isRunning || !this.isDue()) return;
+    const { clock } = this.parts.runtime;
+    if (this.isRunning || !this.isDue() || clock.monotonicMs() < this.notBeforeMs) return;
     this.isRunning = true;
-    this.parts.tasks.spawn('taking a metadata snapshot', (signal) =>
-      this.run(signal).finally(() => (this.isRunning = false)),
-    );
+    this.parts.tasks.spawn('taking a metadata snapshot', async (signal) => {
+      try {
+        await this.run(signal);
+      } catch (error) {
+        if (kindOf(error) === 'invalid') this.notBeforeMs = clock.monotonicMs() + REST_MS;
+        throw error;
+      } finally {
+        this.isRunning = false;
+      }
+    });
   }
 
   private isDue(): boolean {

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { crc32c } from '#runtime/crc32c';
+import { WeirError } from '#runtime/errors';
 import { deferred } from '#runtime/waiting';
 import { World } from '../../simulation/world/world.ts';
 import { failureOf, incarnate, openOn, say, sayMany, segmentRow, shardRow, words } from '../../support/metadata.ts';
@@ -150,6 +151,24 @@ describe('snapshots', () => {
     expect(world.bucket.keys('metadata/snapshots/')).toHaveLength(1);
     await sayMany(metadata, 60);
     expect(world.bucket.keys('metadata/snapshots/')).toHaveLength(2);
+  });
+
+  inWorld('rest for ten minutes after one that is refused', async (world) => {
+    const process = world.machine('a').start();
+    const create = process.store.create.bind(process.store);
+    let tries = 0;
+    process.store.create = async (key, ...rest) => {
+      if (key.startsWith('metadata/snapshots/') && ++tries === 1) throw new WeirError('invalid', 'too large');
+      return create(key, ...rest);
+    };
+    const metadata = await openOn(process, often);
+    await sayMany(metadata, 60);
+    await world.sleep(9 * 60_000);
+    await say(metadata, 'early');
+    await world.sleep(61_000);
+    expect(tries).toBe(1);
+    await say(metadata, 'late');
+    await world.until(() => world.bucket.keys('metadata/snapshots/').length === 1);
   });
 
   inWorld('come early when entries are large', async (world, open) => {
