@@ -96,6 +96,8 @@ export async function run(drill: Drill<ReplayOptions>): Promise<void> {
 
   const load = await Load.start(drill, target, plan);
   report.step('Warming up');
+  // The first reading loads this process's HTTP client, which stalls the live producers.
+  await readMetrics(target);
   await load.run(calmMs / 2);
   const measured = report.event('Live traffic alone');
   const before = await load.run(calmMs);
