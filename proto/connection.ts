@@ -21,7 +21,12 @@ import {
   status,
 } from '@grpc/grpc-js';
 import { callCredentialsOf, channelOf, headersOf, type SecurityOptions } from './credentials.ts';
+import { ReadAhead } from './read-ahead.ts';
 import { ERROR_KIND_TRAILER, ERROR_NAME_TRAILER, decoderOf, encoderOf, pathOf } from './wire.ts';
+
+/** What a broker may send ahead on one call: HTTP/2's window, and for a server stream also responses that are decoded. */
+const WINDOW_BYTES = 4 * 1024 * 1024;
+const DECODED_BYTES = 512 * 1024;
 
 export interface ConnectionOptions extends SecurityOptions {
   /** In place of `tls`. */
@@ -80,7 +85,11 @@ function cancelOnAbort(call: Pick<ClientReadableStream<unknown>, 'cancel' | 'onc
   call.once('status', () => signal.removeEventListener('abort', cancel));
 }
 
-function responsesOf<Response>(call: ClientReadableStream<Response>, signal?: AbortSignal): Responses<Response> {
+function responsesOf<Response>(
+  call: ClientReadableStream<Response>,
+  signal?: AbortSignal,
+  ahead?: ReadAhead,
+): Responses<Response> {
   cancelOnAbort(call, signal);
   // A stream's own iterator drops what it has buffered when the call fails; here the failure comes after it.
   let failure: RpcError | undefined;
@@ -98,8 +107,10 @@ function responsesOf<Response>(call: ClientReadableStream<Response>, signal?: Ab
       try {
         for (;;) {
           const response = call.read() as Response | null;
-          if (response !== null) yield response;
-          else if (failure) throw failure;
+          if (response !== null) {
+            ahead?.taken();
+            yield response;
+          } else if (failure) throw failure;
           else if (ended) return;
           else await new Promise<void>((resolve) => (wake = resolve));
         }
@@ -131,7 +142,7 @@ export class Connection {
       'grpc.enable_channelz': 0,
       // gRPC's own retries would keep a copy of every request.
       'grpc.enable_retries': 0,
-      'grpc-node.flow_control_window': 4 * 1024 * 1024,
+      'grpc-node.flow_control_window': WINDOW_BYTES,
       ...options.channelOptions,
     });
   }
@@ -158,8 +169,15 @@ export class Connection {
     request: MessageInitShape<Input>,
     options: CallOptions = {},
   ): Responses<MessageShape<Output>> {
-    const call = this.client.makeServerStreamRequest(...codecOf(method), request, ...this.settingsOf(options));
-    return responsesOf(call, options.signal);
+    const ahead = new ReadAhead(DECODED_BYTES);
+    const [path, encode, decode] = codecOf(method);
+    const count = (bytes: Buffer): MessageShape<Output> => (ahead.arrived(bytes.length), decode(bytes));
+    const [headers, settings] = this.settingsOf(options);
+    const call = this.client.makeServerStreamRequest(path, encode, count, request, headers, {
+      ...settings,
+      interceptors: [ahead.interceptor],
+    });
+    return responsesOf(call, options.signal, ahead);
   }
 
   duplex<Input extends DescMessage, Output extends DescMessage>(

@@ -47,7 +47,7 @@ export function startProgram(command: string, args: string[], { env = {}, input 
 /** A plain TCP balancer. Each connection goes to the first of the ports that takes it. */
 export async function startBalancer(ports: number[]) {
   const sockets = new Set<Socket>();
-  const state = { dropsAnswers: false };
+  const state = { dropsAnswers: false, answeredBytes: 0 };
   const server = createServer(async (front) => {
     sockets.add(front.on('error', () => undefined).setNoDelay());
     for (const port of ports) {
@@ -55,6 +55,7 @@ export async function startBalancer(ports: number[]) {
       if (!(await once(back, 'connect').catch(() => false))) continue;
       sockets.add(back);
       front.on('close', () => back.destroy()).pipe(back);
+      back.on('data', (bytes) => (state.answeredBytes += bytes.length));
       back.on('close', () => front.end()).on('data', (bytes) => state.dropsAnswers || front.write(bytes));
       return;
     }
@@ -69,5 +70,6 @@ export async function startBalancer(ports: number[]) {
   };
   onTestFinished(() => (server.close(), cut()));
   const dropAnswers = () => void (state.dropsAnswers = true);
-  return { address: `127.0.0.1:${(server.address() as AddressInfo).port}`, cut, dropAnswers };
+  const address = `127.0.0.1:${(server.address() as AddressInfo).port}`;
+  return { address, cut, dropAnswers, answeredBytes: () => state.answeredBytes };
 }

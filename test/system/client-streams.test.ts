@@ -1,4 +1,5 @@
 /** The TypeScript client's producer, reader and group consumer, on a real broker. */
+import { setTimeout as delay } from 'node:timers/promises';
 import { build } from 'esbuild';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { connect, WeirError } from '#client/index';
@@ -157,6 +158,19 @@ describe('a reader', () => {
     expect(await read({ from: 'latest' })).toEqual([]);
   });
 
+  test('pulls a few MiB ahead of a loop that pauses, and the rest when it goes on', async () => {
+    const { topic } = await topicWith(range(300).map(() => ({ value: Buffer.alloc(100_000) })));
+    const balancer = await startBalancer([broker.ports.grpc]);
+    const offsets: number[] = [];
+    for await (const { offset } of clientOf(balancer.address).read(topic)) {
+      if (offsets.push(offset) > 1) continue;
+      await eventually(() => expect(balancer.answeredBytes()).toBeGreaterThan(2 * 2 ** 20));
+      await delay(500);
+      expect(balancer.answeredBytes()).toBeLessThan(9 * 2 ** 20);
+    }
+    expect(offsets).toEqual(range(300));
+  });
+
   test('follows through broken connections without a gap or a repeat', async () => {
     const { weir, topic } = await topicWith(numbered(10), 2);
     const balancer = await startBalancer([broker.ports.grpc]);
@@ -204,7 +218,8 @@ describe('a group consumer', () => {
       };
       loops.push(run());
       await eventually(async () => {
-        await weir.producer(topic).sendAll(numbered(20, published));
+        // To every partition, since chance decides which of them the newcomer gets.
+        await weir.producer(topic).sendAll(range(20, published).map((json) => ({ json, partition: json % 4 })));
         published += 20;
         expect(own).not.toEqual([]);
       });
