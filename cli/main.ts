@@ -6,6 +6,7 @@ import { addClusterCommand } from './cluster/command.ts';
 import { addDevCommand } from './dev/command.ts';
 import { exitWith } from './exit.ts';
 import { addGroupCommand } from './group.ts';
+import { fixHeapGrowth } from './heap.ts';
 import { addMetadataCommand } from './metadata.ts';
 import { addQueueCommand } from './queue/command.ts';
 import { addRecordCommands } from './records/command.ts';
@@ -18,6 +19,8 @@ import { VERSION } from './version.ts';
 process.on('uncaughtException', exitWith);
 // A reader that has gone away, as in `weir serve | head`, is no reason to stop a broker.
 for (const output of [process.stdout, process.stderr]) output.on('error', () => undefined);
+
+fixHeapGrowth();
 
 const program = new Command('weir')
   .description('A message broker whose data lives in S3-compatible storage.')
