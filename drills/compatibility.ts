@@ -4,6 +4,7 @@ import kafkajs, { type Kafka } from 'kafkajs';
 import { counted } from '#cli/remote/output';
 import type { Drill } from './drill.ts';
 import { kafkaFor, PRODUCER } from './load/kafka.ts';
+import { runWithoutRereads, sendByPartition } from './load/kafka-moves.ts';
 import { Payloads } from './load/payload.ts';
 
 const PARTITIONS = 3;
@@ -30,15 +31,12 @@ async function consume(
   const seen: Seen[] = [];
   await consumer.connect();
   await consumer.subscribe({ topic, fromBeginning: true });
-  await consumer.run({
-    eachMessage({ partition, message: { offset, key, value, headers } }) {
-      const id = payloads.identify({ key: headers?.id as Buffer, value })?.id ?? 'damaged';
-      seen.push({ partition, offset: Number(offset), key: String(key), id });
-      return Promise.resolve();
-    },
+  const stop = await runWithoutRereads(consumer, ({ partition, message: { offset, key, value, headers } }) => {
+    const id = payloads.identify({ key: headers?.id as Buffer, value })?.id ?? 'damaged';
+    seen.push({ partition, offset: Number(offset), key: String(key), id });
   });
   await drill.until('the group to read all', () => seen.filter(({ key }) => key === LAST).length === PARTITIONS);
-  await consumer.disconnect();
+  await stop();
   return seen;
 }
 
@@ -83,7 +81,8 @@ export async function run(drill: Drill): Promise<void> {
     });
   const [producer, messages] = [await open(kafka.producer({ ...PRODUCER, idempotent: true })), messagesOf(0)];
   for (let at = 0; at < count; at += 100) {
-    await producer.send({ topic, messages: messages.slice(at, at + 100), compression: kafkajs.CompressionTypes.GZIP });
+    const record = { topic, messages: messages.slice(at, at + 100), compression: kafkajs.CompressionTypes.GZIP };
+    await sendByPartition(producer, record, PARTITIONS);
   }
   await weir.producer(topic).sendAll(messagesOf(1));
   const transactional = await open(kafka.producer({ ...PRODUCER, transactionalId: drill.nameFor('transaction') }));
@@ -92,11 +91,11 @@ export async function run(drill: Drill): Promise<void> {
     [3, 'abort'],
   ] as const) {
     const transaction = await transactional.transaction();
-    await transaction.send({ topic, messages: messagesOf(writer, KEYS) });
+    await sendByPartition(transaction, { topic, messages: messagesOf(writer, KEYS) }, PARTITIONS);
     await transaction[end]();
   }
   const lasts = Array.from({ length: PARTITIONS }, (_, partition) => ({ partition, key: LAST, value: '' }));
-  await producer.send({ topic, messages: lasts });
+  await sendByPartition(producer, { topic, messages: lasts }, PARTITIONS);
 
   report.step('Consuming in a group');
   const all = await consume(drill, kafka, topic, groupId, payloads);

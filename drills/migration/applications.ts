@@ -1,8 +1,9 @@
 /** The drill's applications: stock producers and a consumer group, which know only a bootstrap address. */
 import { setTimeout as delay } from 'node:timers/promises';
-import kafkajs, { type Consumer, type Kafka, type Message } from 'kafkajs';
+import kafkajs, { type Kafka, type Message } from 'kafkajs';
 import { CODECS, MAX_PLAIN_BYTES } from '#protocol/compression/payload';
 import { PRODUCER, kafkaFor } from '../load/kafka.ts';
+import { runWithoutRereads, sendByPartition } from '../load/kafka-moves.ts';
 
 export const PARTITIONS = 2;
 export const COMPACTED = 'profiles';
@@ -90,13 +91,14 @@ export function startProducers(kafka: Kafka, ledger: Ledger): Producers {
   const round = async (): Promise<void> => {
     for (const topic of TOPICS.filter((name) => name !== TRANSACTIONAL)) {
       const messages = ledger.batchFor(topic);
-      await plain.send({ topic, messages, compression: CODECS.find(({ name }) => topic.endsWith(name))?.id });
+      const compression = CODECS.find(({ name }) => topic.endsWith(name))?.id;
+      await sendByPartition(plain, { topic, messages, compression }, PARTITIONS);
       ledger.acknowledge(topic, messages);
     }
     const aborts = rounds % 3 === 1;
     const messages = ledger.batchFor(TRANSACTIONAL, aborts ? ABORTED : undefined);
     const transaction = await transactional.transaction();
-    await transaction.send({ topic: TRANSACTIONAL, messages });
+    await sendByPartition(transaction, { topic: TRANSACTIONAL, messages }, PARTITIONS);
     await (aborts ? transaction.abort() : transaction.commit());
     if (aborts) ledger.abortedWrites += messages.length;
     else ledger.acknowledge(TRANSACTIONAL, messages);
@@ -120,14 +122,12 @@ export function startProducers(kafka: Kafka, ledger: Ledger): Producers {
   };
 }
 
-/** It commits what it has processed, and no later than when it is disconnected. */
-export async function startConsumer(kafka: Kafka, ledger: Ledger): Promise<Consumer> {
+/** The result stops it, with all that it has processed committed. */
+export async function startConsumer(kafka: Kafka, ledger: Ledger): Promise<() => Promise<void>> {
   const consumer = kafka.consumer({ groupId: GROUP, maxWaitTimeInMs: 100, allowAutoTopicCreation: false });
   await consumer.connect();
   await consumer.subscribe({ topics: TOPICS, fromBeginning: true });
-  await consumer.run({
-    eachMessage: ({ topic, partition, message }) =>
-      Promise.resolve(ledger.process(`${topic}-${partition}`, String(message.value))),
-  });
-  return consumer;
+  return runWithoutRereads(consumer, ({ topic, partition, message }) =>
+    ledger.process(`${topic}-${partition}`, String(message.value)),
+  );
 }

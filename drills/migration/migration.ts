@@ -155,9 +155,9 @@ class Rehearsal {
   }
 
   private async consume(client: Client): Promise<() => Promise<void>> {
-    const consumer = await startConsumer(client, this.ledger);
-    this.drill.defer(() => consumer.disconnect());
-    return () => consumer.disconnect();
+    const stop = await startConsumer(client, this.ledger);
+    this.drill.defer(stop);
+    return stop;
   }
 
   private async moreRounds(producers: Producers, count = this.drill.quick ? 4 : 100): Promise<void> {
