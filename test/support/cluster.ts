@@ -67,8 +67,9 @@ export class TestCluster {
     this.bucket = newBucket(minio);
   }
 
+  /** In order of node id, whichever was prepared first. */
   get running(): Weir[] {
-    return [...this.brokers.values()].filter((weir) => weir.isRunning);
+    return [...this.brokers].sort(([a], [b]) => a - b).flatMap(([, weir]) => (weir.isRunning ? weir : []));
   }
 
   /** The flags that make a broker one of this cluster. */
