@@ -94,7 +94,8 @@ external:
   # NodePort: broker N is advertised at its node's address and firstNodePort + N.
   # LoadBalancer: at `host` and `port`.
   type: NodePort
-  firstNodePort: 31090
+  # Kubernetes hands out 30086 and above at random first, so a fixed port there may be taken.
+  firstNodePort: 30010
   # {n} stands for the broker's number, here and in the annotations: weir-{n}.example.com.
   host: ''
   port: 9094

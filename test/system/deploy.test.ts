@@ -163,6 +163,8 @@ await describeWith(['helm', 'kube-apiserver', 'etcd', 'kcat'], 'the chart', () =
     expect(outside.map(({ metadata }) => metadata.annotations.name).sort()).toEqual(
       Array.from({ length: 12 }, (_, number) => `weir-${number}`).sort(),
     );
+    // The ports that Kubernetes picks by itself leave those of the chart's NodePort default free.
+    expect(Math.min(...outside.map(({ spec }) => spec.ports[0].nodePort))).toBeGreaterThan(30085);
   });
 
   onLinux('starts a cluster that finds its zones, passes its own test and serves clients outside', async () => {
@@ -219,7 +221,7 @@ await describeWith(['helm', 'kube-apiserver', 'etcd', 'kcat'], 'the chart', () =
 
     const fields = { 'metadata.name': 'test', 'metadata.uid': '1' };
     expect(await containers.run(await containerOf('trial', testPod.spec, fields))).toContain('helm-test-1');
-    const outside = [0, 1, 2].map((number) => `${containers.address(`node-${number}`)}:${31090 + number}`);
+    const outside = [0, 1, 2].map((number) => `${containers.address(`node-${number}`)}:${30010 + number}`);
     await expect.poll(() => brokersAt(outside[0])).toEqual(outside);
     await passTraffic(outside[0], brokers[2]);
   });
