@@ -61,7 +61,11 @@ export function newBucket(minio) {
   async function recordCopies(): Promise<Map<string, number>> {
     const copies = new Map<string, number>();
     for (const object of await list()) {
-      const bytes = await buffer(await minio.client.getObject(name, object.name));
+      const bytes = await minio.client.getObject(name, object.name).then(buffer, (error) => {
+        // MinIO goes on with a trim of the metadata log after the broker that asked for it has ended.
+        if (error.code === 'NoSuchKey' && object.name.startsWith('metadata/')) return Buffer.alloc(0);
+        throw new Error(`cannot read ${object.name}`, { cause: error });
+      });
       for (const [id] of bytes.toString('latin1').matchAll(/<[\w-]+\/\d+\/\d+>/g)) {
         copies.set(id, (copies.get(id) ?? 0) + 1);
       }
