@@ -3,7 +3,8 @@
  * during any drill, so these keep the client's faults from being reported as the broker's.
  */
 import { setTimeout as delay } from 'node:timers/promises';
-import kafkajs, { type Consumer, type EachMessagePayload, type Producer, type ProducerRecord } from 'kafkajs';
+import type { Consumer, EachMessagePayload, Producer, ProducerRecord } from 'kafkajs';
+import { partitionOfKey } from '#protocol/murmur2';
 
 const COMMIT_WAIT_MS = 10_000;
 const POLL_MS = 20;
@@ -17,12 +18,10 @@ export async function sendByPartition(
   record: ProducerRecord,
   partitionCount: number,
 ): Promise<void> {
-  const partitionMetadata = Array.from({ length: partitionCount }, (_, partitionId) => ({
-    ...{ partitionId, partitionErrorCode: 0 },
-    ...{ leader: 0, replicas: [], isr: [] },
-  }));
-  const partitionOf = kafkajs.Partitioners.DefaultPartitioner();
-  const places = record.messages.map((message) => partitionOf({ topic: record.topic, partitionMetadata, message }));
+  // This only groups them: the producer's own partitioner still places each.
+  const places = record.messages.map(
+    ({ partition, key }) => partition ?? partitionOfKey(Buffer.from(key!), partitionCount),
+  );
   for (const partition of new Set(places)) {
     await producer.send({ ...record, messages: record.messages.filter((_, at) => places[at] === partition) });
   }

@@ -9,7 +9,8 @@ import {
   TOPICS,
 } from '../../drills/migration/applications.ts';
 import { PRODUCER } from '../../drills/load/kafka.ts';
-import { describeCluster, startCluster, waitFor } from '../support/cluster.ts';
+import { describeCluster, startCluster, waitFor, wireTo } from '../support/cluster.ts';
+import { layoutFrom, reassign } from '../support/kafka-layout.ts';
 
 const MOVES = 16;
 
@@ -23,15 +24,13 @@ await describeCluster("the migration drill's applications", () => {
     onTestFinished(await startConsumer(kafka, ledger));
     const producers = startProducers(kafka, ledger);
     onTestFinished(() => producers.stop());
-    const leaderOf = async (topic) => {
-      const { topics } = await admin.fetchTopicMetadata({ topics: [topic] });
-      return topics[0].partitions.find(({ partitionId }) => partitionId === 0).leader;
-    };
+    await cluster.whole();
+    const wire = await wireTo(cluster.running[0]);
+    const leaderOf = async (topic) => (await layoutFrom(cluster.running[0])).leaders[topic][0];
     for (let move = 0; move < MOVES; move++) {
       const topic = TOPICS[move % TOPICS.length];
       const to = 3 - (await leaderOf(topic));
-      const partitionAssignment = [{ partition: 0, replicas: [to] }];
-      await admin.alterPartitionReassignments({ topics: [{ topic, partitionAssignment }] });
+      expect(await reassign(wire, topic, [[to]])).toEqual(['NONE']);
       await waitFor(async () => expect(await leaderOf(topic)).toBe(to));
       const { rounds } = producers;
       await waitFor(() => expect(producers.rounds).toBeGreaterThan(rounds + 2));
